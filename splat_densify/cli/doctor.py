@@ -2,6 +2,7 @@
 
 import platform
 import textwrap
+import warnings
 from importlib.metadata import version
 
 from splat_densify import __version__
@@ -14,6 +15,7 @@ _STYLES = {"ok": "green", "missing": "yellow", "failed": "bold red", "skipped": 
 def run() -> int:
     """Find the driver, the CUDA toolkit and gsplat's extension, try a tiny render, and say what is missing.
 
+    It also shows whether each fused operation runs in Triton, in Numba or in plain torch.
     The exit status is 0 if this machine can train, on whichever device.
     """
     say(
@@ -30,6 +32,8 @@ def run() -> int:
     else:
         on_cuda = False
         _print(Finding("CUDA render", "skipped", "PyTorch sees no NVIDIA GPU"))
+    if on_cuda or on_cpu:
+        _show_paths("cuda" if on_cuda else "cpu")
     if on_cuda:
         say("\nTraining will use the GPU.")
     elif on_cpu:
@@ -52,6 +56,21 @@ def _try(device: str) -> bool:
         return False
     _print(Finding(subject, "ok", "works"))
     return True
+
+
+def _show_paths(kind: str) -> None:
+    """How each fused operation runs on the device that training would use."""
+    import torch
+
+    from splat_densify.train.operations import OPERATIONS
+
+    say(f"\nFused operations on {'CUDA' if kind == 'cuda' else 'the CPU'}.\n")
+    device = torch.empty(0, device=kind).device
+    for operation in OPERATIONS:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the reason is printed here
+            path = operation.path(device)
+        _print(Finding(operation.name, "missing" if path.reason else "ok", path.kind, path.reason))
 
 
 def _gist(message: str) -> str:

@@ -1,16 +1,14 @@
-"""Adding one rendering's evidence to the running sums.
+"""Finding one rendering's evidence in gsplat's `info`.
 
-This runs in every training step, so it never makes the host wait for a device (no boolean indexing, no
-`.item()`), and it works on columns: torch's CPU reductions over a last dimension of 2 are very slow.
+This runs in every training step, so it never makes the host wait for a device.
 """
 
 import warnings
 
-import torch
 from torch import Tensor
 
 from splat_densify.densify.host import Info, State
-from splat_densify.densify.statistics import PEAK_UNIT
+from splat_densify.densify.view_sums import Evidence, add_evidence
 from splat_densify.errors import InputError
 
 ABSGRAD_RATIO = 4.0  # gsplat's thresholds: 0.0008 for absolute gradients, 0.0002 for plain ones
@@ -31,54 +29,24 @@ def add_views(state: State, info: Info, key: str, absgrad: bool, sensitivity: bo
     """Add each camera's screen gradient, visibility, screen radius and, if asked for, sensitivity."""
     gradient, gain = _screen_gradient(state, info, key, absgrad)
     opacity_gradient = _opacity_gradient(state, info) if sensitivity else None
-    width, height, cameras = info["width"], info["height"], info["n_cameras"]
-    ids = info.get("gaussian_ids")
-
-    # |(gx * width / 2, gy * height / 2)|, gsplat's unit, is `unit * norm`. The loss is a mean over cameras.
-    x, y = gradient.unbind(-1)
-    norm = (x * x).addcmul_(y, y, value=(height / width) ** 2).sqrt_()
-    unit = gain * cameras * width / 2
-
-    radii = info["radii"]
-    radius_x, radius_y = radii.unbind(-1) if radii.dim() == gradient.dim() else (radii, radii)  # gsplat 1.4
-    visible = torch.minimum(radius_x, radius_y).clamp_(0, 1).to(norm.dtype)
-
-    _add(state["count"], ids, visible)
-    _add(state["grad2d"], ids, norm.mul_(visible), unit)
-    square = norm.mul_(unit / PEAK_UNIT).square_()
-    _add(state["grad2d_fourth"], ids, square * square)
-    if opacity_gradient is not None:
-        _add(state["sensitivity"], ids, (opacity_gradient * info["opacities"].detach()).square_(), cameras**2)
-    elif sensitivity:
-        _add(state["sensitivity"], ids, square, PEAK_UNIT**2)
-    if state.get("radii") is not None:
-        _raise_to(state["radii"], ids, torch.maximum(radius_x, radius_y) * visible / max(width, height))
-
-
-def _add(total: Tensor, ids: Tensor | None, values: Tensor, weight: float = 1) -> None:
-    """`values` is [M] with the Gaussians' `ids` (packed), or [..., C, N] without."""
-    if ids is not None:
-        total.index_add_(0, ids, values.to(total.dtype), alpha=weight)
-    else:
-        for camera in _by_camera(values, len(total)):
-            total.add_(camera, alpha=weight)
-
-
-def _raise_to(total: Tensor, ids: Tensor | None, values: Tensor) -> None:
-    if ids is not None:
-        total.scatter_reduce_(0, ids.long(), values.to(total.dtype), "amax")
-    else:
-        for camera in _by_camera(values, len(total)):
-            total.clamp_(min=camera)
-
-
-def _by_camera(values: Tensor, count: int) -> tuple[Tensor, ...]:
-    if values.shape[-1] != count:
+    ids, count = info.get("gaussian_ids"), len(state["count"])
+    if ids is None and gradient.shape[-2] != count:
         raise InputError(
-            f"info describes {values.shape[-1]} Gaussians, but params holds {count}. Render all of params, "
+            f"info describes {gradient.shape[-2]} Gaussians, but params holds {count}. Render all of params, "
             "and pass each info on before the next round changes them."
         )
-    return values.reshape(-1, count).unbind()
+    evidence = Evidence(
+        ids=ids,
+        radii=info["radii"],
+        opacities=None if opacity_gradient is None else info["opacities"].detach(),
+        opacity_gradient=opacity_gradient,
+        width=info["width"],
+        height=info["height"],
+        cameras=info["n_cameras"],
+        gain=gain,
+        sensitivity=sensitivity,
+    )
+    add_evidence(gradient, evidence, state)
 
 
 def _screen_gradient(state: State, info: Info, key: str, absgrad: bool) -> tuple[Tensor, float]:
@@ -95,11 +63,12 @@ def _screen_gradient(state: State, info: Info, key: str, absgrad: bool) -> tuple
         )
     if not absgrad:
         return plain, 1.0
-    _warn_once(
-        state,
-        f"info[{key!r}] has no absgrad, so ScoreStrategy uses plain gradients. Render with "
-        "absgrad=strategy.absgrad, or construct the strategy with absgrad=False.",
-    )
+    if key == "means2d":  # gsplat gives absgrad to no other tensor, so a 2DGS host has nothing to turn on
+        _warn_once(
+            state,
+            f"info[{key!r}] has no absgrad, so ScoreStrategy uses plain gradients. Render with "
+            "absgrad=strategy.absgrad, or construct the strategy with absgrad=False.",
+        )
     return plain, ABSGRAD_RATIO
 
 

@@ -18,7 +18,7 @@ from splat_densify.kernels.memory import scratch, store
 from splat_densify.kernels.simd import LANES, spread
 from splat_densify.kernels.threads import parallel
 
-from .rmsprop import warmup_boost
+from .warmup import warmup_boost
 
 _TASK = 4096  # floats: the buffer of factors stays in the L1 cache
 _BUFFER = _TASK + LANES
@@ -27,25 +27,24 @@ _MAX_TABLE = 1 << 20
 _NONE = np.zeros(0, np.float32)
 
 
-def try_step(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any]) -> bool:
-    """Take the step and return True, or change nothing and return False where the kernel does not apply."""
+def step(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any]) -> Any:
     if group["momentum"] or group["centered"] or not param.numel():
-        return False
+        return NotImplemented
     tensors = [param, grad, state["square_avg"]]
     width, boosts = 1, _NONE
     if group["warmup"]:
         tensors.append(state["age"])
         width, boosts = math.prod(param.shape[1:]), _boost_table(group["alpha"], group["warmup"])
         if width > _TASK or not len(boosts) or state["age"].shape != param.shape[:1]:
-            return False
+            return NotImplemented
     if not all(tensor.dtype == torch.float32 and tensor.is_contiguous() for tensor in tensors):
-        return False
+        return NotImplemented
     values, grads, squares, *ages = (tensor.numpy().ravel() for tensor in tensors)
     settings = tuple(float(group[name]) for name in ("lr", "alpha", "eps", "weight_decay"))
     threads = len(values) // (_TASK * _TASKS_PER_THREAD)
     parallel(_step, threads, values, grads, squares, ages[0] if ages else _NONE, boosts, width, settings)
     torch.autograd.graph.increment_version(param)
-    return True
+    return None
 
 
 @lru_cache(maxsize=16)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from splat_densify.errors import InputError
+
+from .rmsprop_step import dense_step
 
 _Group = dict[str, Any]
 _State = dict[str, Tensor]
@@ -62,7 +63,8 @@ class RMSprop(torch.optim.Optimizer):
         for group in self.param_groups:
             for param in group["params"]:
                 if param.grad is not None:
-                    _step(param.detach(), param.grad.detach(), self._state_of(param, group), group)
+                    step = _sparse_step if param.grad.is_sparse else dense_step
+                    step(param.detach(), param.grad.detach(), self._state_of(param, group), group)
         return loss
 
     def _state_of(self, param: Tensor, group: _Group) -> _State:
@@ -112,51 +114,6 @@ def _checked(settings: _Group) -> dict[str, float]:
     return numbers
 
 
-def _step(param: Tensor, grad: Tensor, state: _State, group: _Group) -> None:
-    if grad.is_sparse:
-        _sparse_step(param, grad, state, group)
-    elif not (param.is_cpu and (fused := _fused_step()) and fused(param, grad, state, group)):
-        _dense_step(param, grad, state, group)
-
-
-@cache
-def _fused_step() -> Callable[[Tensor, Tensor, _State, _Group], bool] | None:
-    """The CPU kernel, imported on first use: a host that trains on CUDA need not have Numba."""
-    try:
-        from .fused_rmsprop import try_step
-    except ImportError:
-        return None
-    return try_step
-
-
-def _dense_step(param: Tensor, grad: Tensor, state: _State, group: _Group) -> None:
-    alpha = group["alpha"]
-    if group["weight_decay"]:
-        grad = grad.add(param, alpha=group["weight_decay"])
-    variance = state["square_avg"].mul_(alpha).addcmul_(grad, grad, value=1 - alpha)
-    if group["centered"]:
-        mean = state["grad_avg"].lerp_(grad, 1 - alpha)
-        # Under a constant gradient, rounding takes the difference below zero.
-        variance = variance.addcmul(mean, mean, value=-1).clamp_(min=0)
-    deviation = variance.sqrt()
-    if group["warmup"]:
-        boost = warmup_boost(state["age"].add_(1), alpha, group["warmup"])
-        deviation.mul_(boost.reshape(boost.shape + (1,) * (param.dim() - 1)))
-    deviation.add_(group["eps"])
-    if group["momentum"]:
-        param.sub_(
-            state["momentum_buffer"].mul_(group["momentum"]).addcdiv_(grad, deviation, value=group["lr"])
-        )
-    else:
-        param.addcdiv_(grad, deviation, value=-group["lr"])
-
-
-def warmup_boost(age: Tensor, alpha: float, warmup: float) -> Tensor:
-    """`(1 - alpha^age)^(-warmup / 2)`, the factor on sqrt(v), through expm1, which keeps its digits."""
-    log_alpha = math.log(alpha) if alpha else -math.inf
-    return (age * log_alpha).expm1_().neg_().pow_(-warmup / 2)
-
-
 def _sparse_step(param: Tensor, grad: Tensor, state: _State, group: _Group) -> None:
     grad = grad.coalesce()
     rows, values = grad.indices()[0], grad.values()
@@ -164,7 +121,7 @@ def _sparse_step(param: Tensor, grad: Tensor, state: _State, group: _Group) -> N
         rows = rows.unique_consecutive()
         values = grad.to_dense()[rows]
     param_rows, state_rows = param[rows], {name: tensor[rows] for name, tensor in state.items()}
-    _step(param_rows, values, state_rows, group)
+    dense_step(param_rows, values, state_rows, group)
     param.index_copy_(0, rows, param_rows)
     for name, tensor in state.items():
         tensor.index_copy_(0, rows, state_rows[name])

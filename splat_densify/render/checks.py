@@ -1,13 +1,15 @@
-"""Checking what goes into the CPU kernels, which trust every shape."""
+"""Checking what goes into our kernels, which trust every shape."""
+
+from functools import partial
 
 import torch
 from torch import Tensor
 
 
-def _check(name: str, tensor: Tensor, *shapes: tuple[int | str, ...]) -> None:
+def _check(device: torch.device, name: str, tensor: Tensor, *shapes: tuple[int | str, ...]) -> None:
     """A letter in a shape stands for any size."""
-    if not tensor.is_cpu:
-        raise ValueError(f"{name} is on {tensor.device}, but means is on the CPU")
+    if tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}, but means is on {device}")
     if tensor.dtype != torch.float32:
         raise ValueError(f"{name} must be float32, not {tensor.dtype}")
     actual = tensor.shape
@@ -21,7 +23,7 @@ def _check(name: str, tensor: Tensor, *shapes: tuple[int | str, ...]) -> None:
     raise ValueError(f"{name} must have shape {wanted}, not {list(actual)}")
 
 
-def check_cpu_inputs(
+def check_inputs(
     means: Tensor,
     quats: Tensor,
     scales: Tensor,
@@ -34,28 +36,29 @@ def check_cpu_inputs(
 ) -> None:
     if means.dim() > 2:
         raise NotImplementedError("the CPU rasterizer does not support batch dimensions before [N, 3]")
-    _check("means", means, ("N", 3))
-    _check("viewmats", viewmats, ("C", 4, 4))
+    check = partial(_check, means.device)
+    check("means", means, ("N", 3))
+    check("viewmats", viewmats, ("C", 4, 4))
     n, c = means.shape[0], viewmats.shape[0]
     if c == 0:
         raise ValueError("viewmats holds no camera")
-    _check("quats", quats, (n, 4))
-    _check("scales", scales, (n, 3))
-    _check("opacities", opacities, (n,))
-    _check("Ks", Ks, (c, 3, 3))
+    check("quats", quats, (n, 4))
+    check("scales", scales, (n, 3))
+    check("opacities", opacities, (n,))
+    check("Ks", Ks, (c, 3, 3))
 
     channels, terms = 3, 0
     if not isinstance(colors, Tensor):
-        _check("sh0", colors[0], (n, 1, 3))
-        _check("shN", colors[1], (n, "K", 3))
+        check("sh0", colors[0], (n, 1, 3))
+        check("shN", colors[1], (n, "K", 3))
         terms = 1 + colors[1].shape[1]
     elif sh_degree is None:
-        _check("colors", colors, (n, "D"), (c, n, "D"))
+        check("colors", colors, (n, "D"), (c, n, "D"))
         channels = colors.shape[-1]
         if channels == 0:
             raise ValueError("colors has no channel")
     else:
-        _check("colors", colors, (n, "K", 3), (c, n, "K", 3))
+        check("colors", colors, (n, "K", 3), (c, n, "K", 3))
         terms = colors.shape[-2]
     if sh_degree is not None:
         if sh_degree not in range(4):
@@ -63,4 +66,4 @@ def check_cpu_inputs(
         if terms < (sh_degree + 1) ** 2:
             raise ValueError(f"sh_degree={sh_degree} needs {(sh_degree + 1) ** 2} coefficients, not {terms}")
     if backgrounds is not None:
-        _check("backgrounds", backgrounds, (c, channels))
+        check("backgrounds", backgrounds, (c, channels))

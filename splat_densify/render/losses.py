@@ -5,6 +5,7 @@ optionally `valid` [H, W]. A pixel that is not valid counts as lying outside the
 images under SSIM's window, as the border is, and is left out of every mean.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
 
+from splat_densify.kernels.paths import Function, Operation, trial_values
 from splat_densify.render.window import C1, C2, RADIUS, WINDOW
 
 
@@ -25,6 +27,9 @@ def _check(render: Tensor, photo: Tensor, valid: Tensor | None) -> None:
         raise ValueError(
             f"valid must be bool {list(render.shape[:2])}, not {valid.dtype} {list(valid.shape)}"
         )
+    for name, tensor in ("photo", photo), ("valid", valid):
+        if tensor is not None and tensor.device != render.device:
+            raise ValueError(f"{name} is on {tensor.device}, but render is on {render.device}")
 
 
 def _as_floats(render: Tensor, photo: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -41,9 +46,11 @@ def _mean(values: Tensor, valid: Tensor | None) -> Tensor:
 
 
 @cache
-def _window(device: torch.device, dtype: torch.dtype) -> Tensor:
+def _windows(device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Along a row, and down a column."""
     with torch.inference_mode(False):
-        return torch.tensor(WINDOW, device=device, dtype=dtype).repeat(12, 1, 1, 1)
+        window = torch.tensor(WINDOW, device=device, dtype=dtype).repeat(12)
+        return window.view(12, 1, 1, -1), window.view(12, 1, -1, 1)
 
 
 @cache
@@ -59,25 +66,46 @@ def _mean_ssim(x: Tensor, y: Tensor, valid: Tensor | None) -> Tensor:
     x, y = x.permute(2, 0, 1)[None], y.permute(2, 0, 1)[None]
     if x.is_cuda and valid is None and x.dtype == torch.float32 and not y.requires_grad and _fused_ssim():
         return _fused_ssim()(x.contiguous(), y.contiguous(), padding="same", train=x.requires_grad)
-    window = _window(x.device, x.dtype)
-    moments = conv2d(torch.cat([x, y, x * x + y * y, x * y], 1), window, padding=(0, RADIUS), groups=12)
-    mx, my, squares, product = conv2d(moments, window.mT, padding=(RADIUS, 0), groups=12)[0].split(3)
+    along, down = _windows(x.device, x.dtype)
+    # A variance is a small difference of large means, which TF32 or half precision would lose. With planes
+    # that are contiguous, torch convolves in its own float32 kernel; channels-last ones would go to cuDNN.
+    moments = torch.cat([x, y, x * x + y * y, x * y], 1).contiguous()
+    with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
+        moments = conv2d(moments, along, padding=(0, RADIUS), groups=12)
+        mx, my, squares, product = conv2d(moments, down, padding=(RADIUS, 0), groups=12)[0].split(3)
     power = mx * mx + my * my
     similarity = (2 * mx * my + C1) * (2 * (product - mx * my) + C2) / ((power + C1) * (squares - power + C2))
     return _mean(similarity.permute(1, 2, 0), valid)
 
 
+def reference(render: Tensor, photo: Tensor, valid: Tensor | None, ssim_weight: float) -> Tensor:
+    x, y = _as_floats(render, photo, valid)
+    return (1 - ssim_weight) * _mean((x - y).abs(), valid) + ssim_weight * (1 - _mean_ssim(x, y, valid))
+
+
+def _trial(loss: Function, device: torch.device) -> Sequence[Tensor]:
+    """A masked picture of more than one patch each way."""
+    photo = (trial_values(device, 19, 47, 3) * 127 + 128).to(torch.uint8)
+    render = (photo / 255 + 0.2 * trial_values(device, 19, 47, 3, phase=1)).float().requires_grad_()
+    value = loss(render, photo, trial_values(device, 19, 47, phase=2) > -0.8, 0.5)
+    return value, *torch.autograd.grad(value, render)
+
+
+l1_and_ssim = Operation(
+    "L1 + SSIM",
+    reference,
+    _trial,
+    triton="splat_densify.render.cuda.loss:photometric_loss",
+    numba="splat_densify.render.cpu.loss:photometric_loss",
+)
+
+
 def photometric_loss(
     render: Tensor, photo: Tensor, valid: Tensor | None = None, ssim_weight: float = 0.2
 ) -> Tensor:
-    """(1 - ssim_weight) * L1 + ssim_weight * (1 - SSIM). For float32 on the CPU it is one fused kernel."""
+    """(1 - ssim_weight) * L1 + ssim_weight * (1 - SSIM). For float32 it runs in fused kernels."""
     _check(render, photo, valid)
-    if render.is_cpu and render.dtype == torch.float32 and not photo.requires_grad:
-        from splat_densify.render.cpu.loss import FusedLoss
-
-        return FusedLoss.apply(render, photo, valid, ssim_weight)
-    x, y = _as_floats(render, photo, valid)
-    return (1 - ssim_weight) * _mean((x - y).abs(), valid) + ssim_weight * (1 - _mean_ssim(x, y, valid))
+    return l1_and_ssim(render, photo, valid, ssim_weight)
 
 
 def ssim(render: Tensor, photo: Tensor, valid: Tensor | None = None) -> Tensor:

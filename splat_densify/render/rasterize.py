@@ -1,12 +1,14 @@
 """gsplat's `rasterization` on any device."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import gsplat
 import torch
 from torch import Tensor
 
-from splat_densify.render.checks import check_cpu_inputs
+from splat_densify.render.channels import Colors, RasterizeMode, RenderMode
+from splat_densify.render.checks import check_inputs
+from splat_densify.render.cuda.routes import render_on_gpu
 
 # Options that only gsplat's kernels have, with the values that switch them off.
 _CUDA_ONLY: dict[str, Any] = {
@@ -23,6 +25,10 @@ _CUDA_ONLY: dict[str, Any] = {
     "rolling_shutter": "GLOBAL",
     "viewmats_rs": None,
 }
+_GPU_OPTIONS = (
+    *("near_plane", "far_plane", "radius_clip", "eps2d", "sh_degree", "packed", "tile_size", "backgrounds"),
+    *("render_mode", "absgrad", "rasterize_mode", "channel_chunk"),
+)
 
 
 def _is_set(name: str, value: Any) -> bool:
@@ -36,7 +42,7 @@ def rasterization(
     quats: Tensor,
     scales: Tensor,
     opacities: Tensor,
-    colors: Tensor | tuple[Tensor, Tensor],
+    colors: Colors,
     viewmats: Tensor,
     Ks: Tensor,
     width: int,
@@ -49,10 +55,10 @@ def rasterization(
     packed: bool = True,
     tile_size: int = 16,
     backgrounds: Tensor | None = None,
-    render_mode: Literal["RGB", "D", "ED", "RGB+D", "RGB+ED"] = "RGB",
+    render_mode: RenderMode = "RGB",
     sparse_grad: bool = False,
     absgrad: bool = False,
-    rasterize_mode: Literal["classic", "antialiased"] = "classic",
+    rasterize_mode: RasterizeMode = "classic",
     channel_chunk: int = 32,
     distributed: bool = False,
     camera_model: Literal["pinhole", "ortho", "fisheye", "ftheta"] = "pinhole",
@@ -69,38 +75,23 @@ def rasterization(
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """Render Gaussians to images [C, H, W, D], alphas [C, H, W, 1] and `info`, as gsplat's function does.
 
-    CUDA tensors go to gsplat and CPU tensors to this package's kernels. There, an unsupported option raises
+    CUDA tensors go to gsplat's kernels and CPU tensors to ours. There, an unsupported option raises
     `NotImplementedError` with its name, and `tile_size`, `channel_chunk` and `segmented`, which only tune
     gsplat's kernels, change nothing: the tiles in `info` are always 32 pixels wide.
 
-    With `sh_degree`, `colors` may also be the pair (sh0 [N, 1, 3], shN [N, K - 1, 3]), which the CPU reads
-    without joining them.
+    With `sh_degree`, `colors` may also be the pair (sh0 [N, 1, 3], shN [N, K - 1, 3]), which is read without
+    joining the two. A Gaussian whose position, shape or opacity is not finite is not drawn.
     """
     given = locals()
     special = {name: given[name] for name in _CUDA_ONLY if _is_set(name, given[name])}
     if not isinstance(colors, Tensor) and sh_degree is None:
         raise ValueError("colors as a pair (sh0, shN) needs sh_degree")
-    if means.device.type != "cpu":
+    tensors = means, quats, scales, opacities, colors, viewmats, Ks
+    if not means.is_cpu:
         if segmented:
             special["segmented"] = True  # like the other late options, left out unless set, for gsplat 1.4
-        if not isinstance(colors, Tensor):
-            colors = torch.cat(colors, -2) if sh_degree else colors[0]
-        return gsplat.rasterization(
-            *(means, quats, scales, opacities, colors, viewmats, Ks, width, height),
-            near_plane=near_plane,
-            far_plane=far_plane,
-            radius_clip=radius_clip,
-            eps2d=eps2d,
-            sh_degree=sh_degree,
-            packed=packed,
-            tile_size=tile_size,
-            backgrounds=backgrounds,
-            render_mode=render_mode,
-            absgrad=absgrad,
-            rasterize_mode=rasterize_mode,
-            channel_chunk=channel_chunk,
-            **special,
-        )
+        options = {name: given[name] for name in _GPU_OPTIONS}
+        return render_on_gpu(*tensors, width, height, special, **options)
 
     from splat_densify.render.cpu.pipeline import Frustum, render  # Numba loads only where it is used
 
@@ -108,14 +99,13 @@ def rasterization(
         raise NotImplementedError(
             f"the CPU rasterizer does not support {', '.join(special)}; use CUDA tensors"
         )
-    if render_mode not in ("RGB", "D", "ED", "RGB+D", "RGB+ED"):
+    if render_mode not in get_args(RenderMode):
         raise NotImplementedError(f"the CPU rasterizer does not support render_mode={render_mode!r}")
-    if rasterize_mode not in ("classic", "antialiased"):
+    if rasterize_mode not in get_args(RasterizeMode):
         raise NotImplementedError(f"the CPU rasterizer does not support rasterize_mode={rasterize_mode!r}")
     if width < 1 or height < 1:
         raise ValueError(f"width and height must be positive, not {width} and {height}")
-    tensors = means, quats, scales, opacities, colors, viewmats, Ks
-    check_cpu_inputs(*tensors, sh_degree, backgrounds if render_mode.startswith("RGB") else None)
+    check_inputs(*tensors, sh_degree, backgrounds if render_mode.startswith("RGB") else None)
     limits = float(near_plane), float(far_plane), float(radius_clip)
     return render(
         *tensors,

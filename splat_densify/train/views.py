@@ -1,6 +1,7 @@
 """Cameras and photos as tensors, in the order that training visits them."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -29,17 +30,21 @@ class View:
 
     def to(self, device: torch.device) -> "View":
         """From pinned memory, this copy does not make the host wait."""
-        tensors = {name: t for name, t in vars(self).items() if t is not None}
-        return replace(self, **{name: t.to(device, non_blocking=True) for name, t in tensors.items()})
+        return self._with(lambda tensor: tensor.to(device, non_blocking=True))
+
+    def pinned(self) -> "View":
+        return self._with(lambda tensor: tensor.pin_memory())
+
+    def _with(self, change: Callable[[Tensor], Tensor]) -> "View":
+        return replace(self, **{name: change(t) for name, t in vars(self).items() if t is not None})
 
 
-def load_view(dataset: Dataset, frame: Frame, index: int, *, pin: bool = False) -> View:
+def load_view(dataset: Dataset, frame: Frame, index: int) -> View:
     """Camera `index` and its photo, on the host."""
     camera, photo = dataset.cameras[index], dataset.photo(index)
 
     def tensor(array: np.ndarray) -> Tensor:
-        shared = torch.from_numpy(np.require(array, requirements=["C", "W"]))
-        return shared.pin_memory() if pin else shared
+        return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
     return View(
         tensor(frame.viewmat(camera)[None].astype(np.float32)),
@@ -91,18 +96,22 @@ class ViewFeed:
         view = future.result()
         return view if self._device.type == "cpu" else view.to(self._device)
 
+    def read(self, index: int) -> View:
+        """Camera `index` and its photo, on the host. It is called on other threads."""
+        return load_view(self._dataset, self._frame, index)
+
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
     def _request(self, step: int) -> "Future[View]":
         index = camera_at(step, self._dataset.train, self._seed)
         if index not in self._views:
-            pin = self._device.type == "cuda"
-            self._views[index] = self._pool.submit(self._load, index, pin)
+            self._views[index] = self._pool.submit(self._load, index)
         self._views.move_to_end(index)
         return self._views[index]
 
-    def _load(self, index: int, pin: bool) -> View:
-        if pin:
-            torch.cuda.set_device(self._device)  # or this thread would pin through the first GPU
-        return load_view(self._dataset, self._frame, index, pin=pin)
+    def _load(self, index: int) -> View:
+        if self._device.type != "cuda":
+            return self.read(index)
+        torch.cuda.set_device(self._device)  # or this thread would pin through the first GPU
+        return self.read(index).pinned()

@@ -5,6 +5,7 @@ import pytest
 
 from splat_densify.cli import doctor
 from splat_densify.cli.diagnosis import Machine, diagnose, examine
+from splat_densify.optim.rmsprop_step import dense_step
 from splat_densify.train import device as devices
 
 READY = Machine(
@@ -57,6 +58,16 @@ def test_doctor_really_renders(cli, device):
     status, out, _ = cli("doctor")
     assert status == 0
     assert f"ok {device.upper()} render" in " ".join(out.split())
+
+
+def test_doctor_shows_each_operations_path_and_why_it_is_slow(cli, monkeypatch):
+    monkeypatch.setattr(doctor, "examine", lambda: replace(READY, torch_sees_gpu=False))
+    monkeypatch.setattr(dense_step, "paths", {})
+    monkeypatch.setattr(dense_step, "numba", "no_such_module:step")
+    text = " ".join(cli("doctor")[1].split())
+    assert "ok L1 + SSIM Numba" in text
+    assert "ok View statistics torch" in text
+    assert "missing RMSprop torch Numba cannot be loaded" in text
 
 
 @pytest.mark.parametrize(

@@ -75,3 +75,17 @@ def test_without_an_opacity_gradient_the_screen_gradient_stands_in(frozen):
     with pytest.warns(UserWarning, match="takes the screen gradient"):
         strategy.step_post_backward(params, optimizers, state, 1, info)
     assert state["sensitivity"].tolist() == pytest.approx([0.25, 1])
+
+
+def test_a_2dgs_host_is_not_told_to_turn_absgrad_on(recwarn):
+    """gsplat puts no absgrad on `gradient_2dgs`, whatever the host asks for."""
+    strategy, (params, optimizers) = ScoreStrategy(key_for_gradient="gradient_2dgs"), make_model(2)
+    state = strategy.initialize_state()
+    info, loss = render(params, [0.5, 1.0])
+    info["gradient_2dgs"] = info.pop("means2d")
+    vars(info["gradient_2dgs"]).pop("absgrad", None)
+    strategy.step_pre_backward(params, optimizers, state, 1, info)
+    loss.backward()
+    strategy.step_post_backward(params, optimizers, state, 1, info)
+    assert state["grad2d"].tolist() == pytest.approx([2, 4])
+    assert not recwarn

@@ -102,6 +102,14 @@ class Shade(torch.autograd.Function):
         return d_means, torch.from_numpy(d_eyes.sum(0)[:, :3]) if posed else None, d_sh0, d_shN, None, None
 
 
+def shade_on_cpu(
+    means: Tensor, viewmats: Tensor, sh0: Tensor, shN: Tensor, radii: Tensor | None, degree: int
+) -> Tensor:
+    if radii is None:
+        radii = torch.ones(len(viewmats), len(means), 2, dtype=torch.int32, device=means.device)
+    return Shade.apply(means, torch.linalg.inv(viewmats)[:, :3, 3], sh0, shN, radii, degree)
+
+
 class Blend(torch.autograd.Function):
     """Splats to images and alphas. With `absgrad`, backward sets `means2d.absgrad`, as in gsplat."""
 

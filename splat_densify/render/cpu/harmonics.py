@@ -4,7 +4,6 @@ colour = max(0, 0.5 + sum_k basis_k(direction) * coefficient_k), in the order an
 The constant term `sh0` and the rest, `shN`, are separate arrays, as trainers hold them.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -32,12 +31,9 @@ from splat_densify.kernels.simd import (
     sqrt,
     totals,
 )
+from splat_densify.render.basis import Y1, Y20, Y21, Y22, Y30, Y31, Y32, Y33
 from splat_densify.render.cpu.groups import groups, task_count
 from splat_densify.render.cpu.vectors import Vector, add, dot, times, where
-
-_Y1 = math.sqrt(3 / (4 * math.pi))
-_Y20, _Y21, _Y22 = (math.sqrt(k / math.pi) for k in (5 / 16, 15 / 4, 15 / 16))
-_Y30, _Y31, _Y32, _Y33 = (math.sqrt(k / math.pi) for k in (7 / 16, 21 / 32, 105 / 16, 35 / 32))
 
 _SQUARE = LANES * LANES
 _COLUMNS = 3 * _SQUARE  # room for the 45 values of sixteen Gaussians, one Gaussian in each lane
@@ -48,21 +44,21 @@ def _basis(direction: Vector, out: Any) -> None:
     """The fifteen basis functions above the constant one."""
     x, y, z = direction
     xx, yy, zz = x * x, y * y, z * z
-    store(out, 0 * LANES, -_Y1 * y)
-    store(out, 1 * LANES, _Y1 * z)
-    store(out, 2 * LANES, -_Y1 * x)
-    store(out, 3 * LANES, 2 * _Y22 * x * y)
-    store(out, 4 * LANES, -_Y21 * y * z)
-    store(out, 5 * LANES, _Y20 * (3.0 * zz - 1.0))
-    store(out, 6 * LANES, -_Y21 * x * z)
-    store(out, 7 * LANES, _Y22 * (xx - yy))
-    store(out, 8 * LANES, -_Y33 * y * (3.0 * xx - yy))
-    store(out, 9 * LANES, 2 * _Y32 * x * y * z)
-    store(out, 10 * LANES, -_Y31 * y * (5.0 * zz - 1.0))
-    store(out, 11 * LANES, _Y30 * z * (5.0 * zz - 3.0))
-    store(out, 12 * LANES, -_Y31 * x * (5.0 * zz - 1.0))
-    store(out, 13 * LANES, _Y32 * z * (xx - yy))
-    store(out, 14 * LANES, -_Y33 * x * (xx - 3.0 * yy))
+    store(out, 0 * LANES, -Y1 * y)
+    store(out, 1 * LANES, Y1 * z)
+    store(out, 2 * LANES, -Y1 * x)
+    store(out, 3 * LANES, 2 * Y22 * x * y)
+    store(out, 4 * LANES, -Y21 * y * z)
+    store(out, 5 * LANES, Y20 * (3.0 * zz - 1.0))
+    store(out, 6 * LANES, -Y21 * x * z)
+    store(out, 7 * LANES, Y22 * (xx - yy))
+    store(out, 8 * LANES, -Y33 * y * (3.0 * xx - yy))
+    store(out, 9 * LANES, 2 * Y32 * x * y * z)
+    store(out, 10 * LANES, -Y31 * y * (5.0 * zz - 1.0))
+    store(out, 11 * LANES, Y30 * z * (5.0 * zz - 3.0))
+    store(out, 12 * LANES, -Y31 * x * (5.0 * zz - 1.0))
+    store(out, 13 * LANES, Y32 * z * (xx - yy))
+    store(out, 14 * LANES, -Y33 * x * (xx - 3.0 * yy))
 
 
 @inline
@@ -75,15 +71,15 @@ def _direction_gradient(direction: Vector, g: Any) -> Vector:
     """From the gradients `g` of the values of `_basis` to that of the direction."""
     x, y, z = direction
     xy, split, lobe = 2.0 * x * y, x * x - y * y, 5.0 * z * z - 1.0
-    sine = 2.0 * (_Y22 * _at(g, 3) + _Y32 * z * _at(g, 9))  # the factor of x y
-    cosine = 2.0 * (_Y22 * _at(g, 7) + _Y32 * z * _at(g, 13))  # the factor of (x^2 - y^2) / 2
-    dx = y * sine + x * cosine - _Y1 * _at(g, 2) - _Y21 * z * _at(g, 6) - _Y31 * lobe * _at(g, 12)
-    dx -= 3 * _Y33 * (xy * _at(g, 8) + split * _at(g, 14))
-    dy = x * sine - y * cosine - _Y1 * _at(g, 0) - _Y21 * z * _at(g, 4) - _Y31 * lobe * _at(g, 10)
-    dy -= 3 * _Y33 * (split * _at(g, 8) - xy * _at(g, 14))
-    dz = _Y1 * _at(g, 1) - _Y21 * (y * _at(g, 4) + x * _at(g, 6)) + 6 * _Y20 * z * _at(g, 5)
-    dz += _Y32 * (xy * _at(g, 9) + split * _at(g, 13)) + 3 * _Y30 * lobe * _at(g, 11)
-    dz -= 10 * _Y31 * z * (y * _at(g, 10) + x * _at(g, 12))
+    sine = 2.0 * (Y22 * _at(g, 3) + Y32 * z * _at(g, 9))  # the factor of x y
+    cosine = 2.0 * (Y22 * _at(g, 7) + Y32 * z * _at(g, 13))  # the factor of (x^2 - y^2) / 2
+    dx = y * sine + x * cosine - Y1 * _at(g, 2) - Y21 * z * _at(g, 6) - Y31 * lobe * _at(g, 12)
+    dx -= 3 * Y33 * (xy * _at(g, 8) + split * _at(g, 14))
+    dy = x * sine - y * cosine - Y1 * _at(g, 0) - Y21 * z * _at(g, 4) - Y31 * lobe * _at(g, 10)
+    dy -= 3 * Y33 * (split * _at(g, 8) - xy * _at(g, 14))
+    dz = Y1 * _at(g, 1) - Y21 * (y * _at(g, 4) + x * _at(g, 6)) + 6 * Y20 * z * _at(g, 5)
+    dz += Y32 * (xy * _at(g, 9) + split * _at(g, 13)) + 3 * Y30 * lobe * _at(g, 11)
+    dz -= 10 * Y31 * z * (y * _at(g, 10) + x * _at(g, 12))
     return dx, dy, dz
 
 

@@ -172,6 +172,12 @@ def _loss(
     restore_denormals(mode)
 
 
+def photometric_loss(render: Tensor, photo: Tensor, valid: Tensor | None, ssim_weight: float) -> Any:
+    if render.dtype != torch.float32 or photo.requires_grad:
+        return NotImplemented
+    return FusedLoss.apply(render, photo, valid, ssim_weight)
+
+
 class FusedLoss(torch.autograd.Function):
     """`photometric_loss` for a float32 render on the CPU."""
 

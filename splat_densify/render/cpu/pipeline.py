@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from splat_densify.render.channels import Colors, finish_images, to_blend
 from splat_densify.render.cpu.arrays import as_array
-from splat_densify.render.cpu.autograd import Blend, Frustum, Project, Shade
+from splat_densify.render.cpu.autograd import Blend, Frustum, Project
 from splat_densify.render.cpu.constants import TILE
 from splat_densify.render.cpu.raster import Raster
 from splat_densify.render.cpu.tiles import bin_splats
-
-Colors = Tensor | tuple[Tensor, Tensor]
+from splat_densify.render.shading import shade
 
 
 def _colors_by_camera(
@@ -22,12 +22,11 @@ def _colors_by_camera(
     if sh_degree is None:
         assert isinstance(colors, Tensor)
         return colors.expand(len(viewmats), -1, -1)
-    eyes = torch.linalg.inv(viewmats)[:, :3, 3]
     sh0, shN = (colors[..., :1, :], colors[..., 1:, :]) if isinstance(colors, Tensor) else colors
     if sh0.dim() == 3:
-        return Shade.apply(means, eyes, sh0, shN, radii, sh_degree)
-    cameras = zip(eyes[:, None], sh0, shN, radii[:, None], strict=True)
-    return torch.cat([Shade.apply(means, *camera, sh_degree) for camera in cameras])
+        return shade(means, viewmats, sh0, shN, radii, sh_degree)
+    cameras = zip(viewmats[:, None], sh0, shN, radii[:, None], strict=True)
+    return torch.cat([shade(means, *camera, sh_degree) for camera in cameras])
 
 
 def render(
@@ -52,12 +51,9 @@ def render(
         means, quats, scales, viewmats, Ks, opacities, frustum
     )
     opacities = opacities * compensations if frustum.antialiased else opacities.expand(cameras, -1)
-    if render_mode.startswith("RGB"):
-        channels = _colors_by_camera(colors, sh_degree, means, viewmats, radii)
-        if render_mode != "RGB":
-            channels = torch.cat([channels, depths[..., None]], -1)
-    else:
-        channels = depths[..., None]
+    channels = to_blend(
+        lambda: _colors_by_camera(colors, sh_degree, means, viewmats, radii), depths, render_mode
+    )
 
     batch_ids = camera_ids = gaussian_ids = None
     first_splats = np.arange(cameras + 1) * len(means)
@@ -74,11 +70,7 @@ def render(
     tiles = bin_splats(*flat, first_splats, width, height)
     raster = Raster(tiles, cameras, width, height)
     images, alphas = Blend.apply(means2d, conics, opacities, channels, raster, absgrad)
-    if backgrounds is not None and render_mode.startswith("RGB"):
-        behind = torch.nn.functional.pad(backgrounds, (0, images.shape[-1] - backgrounds.shape[-1]))
-        images = images + (1 - alphas) * behind[:, None, None]
-    if render_mode.endswith("ED"):
-        images = torch.cat([images[..., :-1], images[..., -1:] / alphas.clamp(min=1e-10)], -1)
+    images = finish_images(images, alphas, backgrounds, render_mode)
 
     flatten_ids: Any = torch.from_numpy(tiles.splats)
     flatten_ids.raster = raster  # for `splat_weights`, without adding a key that gsplat does not have

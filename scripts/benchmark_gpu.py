@@ -1,0 +1,97 @@
+"""Our CUDA step beside a plain gsplat step. With a GPU it times both; without one it counts their work.
+
+python scripts/benchmark_gpu.py GARDEN
+python scripts/benchmark_gpu.py GARDEN --parts race
+"""
+
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+import torch
+import tyro
+from benchmarking import gpu_race, gpu_steps, plain_gsplat
+from benchmarking.runs import markdown
+
+from splat_densify.data.dataset import Dataset, load_dataset
+from splat_densify.errors import InputError
+from splat_densify.train.device import cuda_problem
+from splat_densify.train.frame import frame_of
+from splat_densify.train.operations import OPERATIONS
+from splat_densify.train.start import start_parameters
+
+Part = Literal["step", "counts", "race"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """Compare our CUDA training with that of gsplat's `simple_trainer.py`. Nothing is downloaded."""
+
+    dataset: tyro.conf.Positional[Path]
+    """A COLMAP dataset."""
+    parts: tuple[Part, ...] = ()
+    """`step` times a step and `race` whole runs, on a GPU. `counts` needs a build of torch without CUDA.
+    Default: `step` if there is a GPU, else `counts`."""
+    gaussians: int = 1_000_000
+    """For `step` and `counts`."""
+    size: tuple[int, int] = (1297, 840)
+    """The width and height to which `step` and `counts` resize the photos."""
+    race_steps: int = 10_000
+    """Our steps in the race."""
+    race_budget: int = 1_000_000
+    """Our Gaussians in the race."""
+    seeds: int = 3
+    """Our runs in the race."""
+    plain_steps: int = plain_gsplat.STEPS
+    """Where gsplat's run in the race stops."""
+    opacity_resets: bool = False
+    """Give gsplat's run the opacity resets that release 1.5.3 intends, but never makes."""
+
+
+def main(options: Options) -> None:
+    dataset, device = load_dataset(options.dataset), torch.device("cuda", 0)
+    problem = cuda_problem(device)
+    parts = options.parts or ("counts" if problem else "step",)
+    if problem and set(parts) != {"counts"}:
+        raise InputError(f"Only --parts counts can run, because {problem}.")
+    if "counts" in parts:
+        print(counts(dataset, device, options))
+        return
+    paths = ", ".join(f"{operation.name}: {operation.path(device).kind}" for operation in OPERATIONS)
+    print(f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}. {paths}.\n", flush=True)
+    if "step" in parts:
+        views = gpu_steps.ResizedFeed(dataset, device, options.size)
+        views.preload(range(gpu_steps.GROWING_STEPS))
+        model = gpu_steps.grown(dataset, views, device, options.gaussians)
+        print(gpu_steps.timings(gpu_steps.contenders(dataset, views, device, model)) + "\n", flush=True)
+    if "race" in parts:
+        rows = [gpu_race.plain_run(dataset, device, options.plain_steps, options.opacity_resets)]
+        ours = dataset, device, options.race_steps, options.race_budget
+        rows += [gpu_race.our_run(*ours, seed) for seed in range(options.seeds)]
+        print("\n" + markdown(gpu_race.HEADER, rows))
+
+
+def counts(dataset: Dataset, device: torch.device, options: Options) -> str:
+    """Only shapes matter here, so the start cloud is repeated up to the count."""
+    sys.path.append(str(Path(__file__).resolve().parents[1]))  # the emulation is part of the tests
+    from benchmarking import gpu_counts
+
+    from tests.cuda import emulation
+
+    if obstacle := emulation.obstacle() or (None if find_spec("triton") else "Triton is not installed"):
+        raise InputError(f"Nothing can be counted, because {obstacle}.")
+    emulation.install()
+    start = start_parameters(dataset, frame_of(dataset), gpu_steps.settings_for(dataset, device))
+    rows = torch.arange(options.gaussians) % len(start["means"])
+    views = gpu_steps.ResizedFeed(dataset, device, options.size)
+    builders = gpu_steps.contenders(dataset, views, device, {name: t[rows] for name, t in start.items()})
+    return f"No GPU ran this: these are counts, not timings.\n\n{gpu_counts.counts(builders, device)}"
+
+
+if __name__ == "__main__":
+    try:
+        main(tyro.cli(Options, config=(tyro.conf.FlagCreatePairsOff,)))
+    except InputError as error:
+        sys.exit(f"error: {error}")

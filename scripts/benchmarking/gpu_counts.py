@@ -1,0 +1,107 @@
+"""What a CUDA step would launch and move outside gsplat's rasterizer, counted without a GPU.
+
+The step runs on the emulated device. A launch is a torch operation that computes or copies, one of gsplat's
+SH kernels, or one of our Triton kernels. Its bytes are those of each tensor that it reads, plus each that it
+writes, whole: neither caches nor the rows that a kernel skips are taken off. Projection, sorting and blending
+are the rasterizer, and do not count. No count depends on a value, so nothing is blended and no Triton runs.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from benchmarking.gpu_steps import PLAIN, Step
+from benchmarking.runs import markdown
+from splat_densify.kernels.paths import Path, load
+from splat_densify.train.operations import OPERATIONS
+from tests.cuda import emulation
+
+_ALLOCATIONS = ("empty", "new_empty", "_unsafe_view", "_local_scalar_dense", "lift_fresh")
+_FILLS = ("zeros", "ones", "full", "new_zeros", "new_ones", "new_full")  # they read only a tensor's shape
+_OVERWRITES = ("copy_", "fill_", "zero_")  # they write their first tensor without reading it
+# The arguments that a Triton kernel both reads and writes.
+_UPDATED = {
+    "_step": ("values", "squares", "ages"),
+    "_add_evidence": ("count", "grad2d", "grad2d_fourth", "sensitivity", "largest"),
+}
+
+
+class Counter(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.launches, self.bytes, self._paused = 0, 0, False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        name = func.overloadpacket.__name__
+        if not (self._paused or func.is_view or func.namespace != "aten" or name.startswith(_ALLOCATIONS)):
+            read = () if name.startswith(_FILLS) else args[1:] if name in _OVERWRITES else args
+            given = zip(func._schema.arguments, args, strict=False)
+            changed = [value for spec, value in given if spec.alias_info and spec.alias_info.is_write]
+            if name == "_fused_adam_":
+                del changed[1]  # it declares the gradients as written, but only reads them
+            # An operation on nothing but scalars is Adam's step count, which stays on the host.
+            if any(t.dim() or emulation.on_gpu(t) for t in _tensors((args, result))):
+                self._launch(read, changed or result)
+        return result
+
+    def gsplat_kernel(self, name: str, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        if "harmonics" in name or "_sh_" in name:
+            result = kernel(*arguments)
+            self._launch(arguments, result)
+            return result
+        self._paused = True
+        if name in ("intersect_tile", "isect_tiles"):  # with radii of zero, there is nothing to blend
+            arguments = arguments[0], arguments[1] * 0, *arguments[2:]
+        result = kernel(*arguments)
+        self._paused = False
+        return result
+
+    def triton_kernel(self, kernel: Any, *arguments: Any, **_: Any) -> None:
+        named = dict(zip(kernel.arg_names, arguments, strict=False))
+        self._launch(arguments, [named[name] for name in _UPDATED.get(kernel.__name__, ())])
+
+    def _launch(self, read: Any, written: Any) -> None:
+        self.launches += 1
+        self.bytes += _bytes(_tensors(read)) + _bytes(_tensors(written))
+
+
+def _tensors(values: Any) -> list[Tensor]:
+    return [value for value in tree_leaves(values) if isinstance(value, Tensor)]
+
+
+def _bytes(tensors: Iterable[Tensor]) -> int:
+    """A tensor that is given twice counts once, and an expanded one with the memory that it has."""
+    return sum({t.data_ptr(): min(t.nbytes, t.untyped_storage().nbytes()) for t in tensors}.values())
+
+
+def count(step: Step) -> Counter:
+    """The second step, once the optimisers and the strategy have made their state."""
+    from triton.runtime import JITFunction
+
+    for _ in range(2):
+        counter = Counter()
+        with (
+            emulation.wrap_kernels(counter.gsplat_kernel),
+            patch.object(JITFunction, "run", lambda *a, c=counter, **k: c.triton_kernel(*a, **k)),
+            counter,
+        ):
+            step()
+    return counter
+
+
+def counts(builders: Mapping[str, Callable[[], Step]], device: torch.device) -> str:
+    for operation in OPERATIONS:  # without the trial, which would have to run the kernel
+        operation.paths[device] = Path("Triton", load(operation.triton))
+    found = {name: count(build()) for name, build in builders.items()}
+    plain = found[PLAIN]
+    rows = []
+    for name, own in found.items():
+        launches = str(own.launches), f"{own.launches / plain.launches:.0%}"
+        rows.append([name, *launches, f"{own.bytes / 1e6:,.0f}", f"{own.bytes / plain.bytes:.0%}"])
+    return markdown(["step", "launches, counted", "share", "MB moved, counted", "share"], rows)

@@ -1,0 +1,33 @@
+"""What the Triton kernels share: launching one, and 64-bit positions within it.
+
+They use only what Triton 3.0 has, which comes with torch 2.4. Counts that change as a model grows are
+listed in `do_not_specialize`, or Triton would compile a kernel again whenever their divisibility changed.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+
+def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **options: Any) -> None:
+    """Run `programs` copies of `kernel` on the device of `first`, which need not be the current one."""
+    if programs:
+        with torch.cuda.device_of(first):
+            kernel[(programs,)](first, *arguments, **options)
+
+
+def blocks(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def all_float32(*tensors: Tensor) -> bool:
+    return all(tensor.dtype == torch.float32 for tensor in tensors)
+
+
+@triton.jit
+def own_rows(BLOCK: tl.constexpr) -> tl.tensor:
+    """This program's `BLOCK` rows, in 64 bits: `shN` passes 2^31 values at 48 million Gaussians."""
+    return tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)

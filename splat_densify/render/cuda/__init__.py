@@ -1,0 +1,1 @@
+"""Rendering on CUDA: gsplat's stages, with Triton kernels between them."""

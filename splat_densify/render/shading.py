@@ -1,0 +1,43 @@
+"""Spherical harmonics to colours: the torch reference, and the choice of a kernel."""
+
+from collections.abc import Sequence
+
+import gsplat
+import torch
+from torch import Tensor
+
+from splat_densify.kernels.paths import Function, Operation, trial_values
+
+
+def reference(
+    means: Tensor, viewmats: Tensor, sh0: Tensor, shN: Tensor, radii: Tensor | None, degree: int
+) -> Tensor:
+    """Colours [C, N, 3]. Those whose `radii` are zero mean nothing; without `radii`, all are computed."""
+    return shade_joined(means, viewmats, torch.cat([sh0, shN], 1) if degree else sh0, radii, degree)
+
+
+def shade_joined(means: Tensor, viewmats: Tensor, terms: Tensor, radii: Tensor | None, degree: int) -> Tensor:
+    """The same from one tensor, [N, K, 3] or [C, N, K, 3], through gsplat's own function."""
+    directions = means - torch.linalg.inv_ex(viewmats).inverse[:, None, :3, 3]
+    seen = None if radii is None else torch.atleast_3d(radii > 0).all(-1)
+    colors = gsplat.spherical_harmonics(degree, directions, terms.expand(len(viewmats), -1, -1, -1), seen)
+    return (colors + 0.5).clamp_min(0)
+
+
+def _trial(shade: Function, device: torch.device) -> Sequence[Tensor]:
+    viewmats = torch.eye(4, dtype=torch.float32, device=device)[None]
+    viewmats[:, :3] += 0.3 * trial_values(device, 3, 4)
+    shapes = (71, 3), (71, 1, 3), (71, 15, 3)
+    means, sh0, shN = (trial_values(device, *shape, phase=3).requires_grad_() for shape in shapes)
+    seen = trial_values(device, 1, 71, 1) > -0.5
+    colors = torch.where(seen, shade(means, viewmats, sh0, shN, seen.int().repeat(1, 1, 2), 3), 0)
+    return colors, *torch.autograd.grad(colors, (means, sh0, shN), trial_values(device, 1, 71, 3, phase=1))
+
+
+shade = Operation(
+    "SH colour",
+    reference,
+    _trial,
+    triton="splat_densify.render.cuda.harmonics:shade",
+    numba="splat_densify.render.cpu.autograd:shade_on_cpu",
+)
