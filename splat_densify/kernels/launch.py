@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 
-def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **options: Any) -> None:
+def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **options: Any) -> None:
     """Run `programs` copies of `kernel` on the device of `first`, which need not be the current one."""
     if programs:
         with torch.cuda.device_of(first):

@@ -9,7 +9,7 @@ Y20, Y21, Y22 = (math.sqrt(k / math.pi) for k in (5 / 16, 15 / 4, 15 / 16))
 Y30, Y31, Y32, Y33 = (math.sqrt(k / math.pi) for k in (7 / 16, 21 / 32, 105 / 16, 35 / 32))
 
 # For each degree and each order m from 0 up, the factors of 1, z, z^2 and z^3 in front of (x + i y)^m.
-_POLAR = (
+_POLAR: tuple[list[tuple[float, ...]], ...] = (
     [(SH_C0, 0, 0, 0)],
     [(0, Y1, 0, 0), (-Y1, 0, 0, 0)],
     [(-Y20, 0, 3 * Y20, 0), (0, -Y21, 0, 0), (Y22, 0, 0, 0)],

@@ -100,6 +100,7 @@ def _counts(
     MASKED: tl.constexpr,
 ) -> tl.tensor:
     """Whether these pixels lie in the picture, and are valid."""
+    row = row + 0 * pixel  # the interpreter of Triton 3.9 cannot broadcast a comparison of scalars
     counts = (row >= 0) & (row < height) & (pixel >= 0) & (pixel < length // 3)
     if MASKED:
         counts = tl.load(valid + row * (length // 3) + pixel, counts, 0) != 0
