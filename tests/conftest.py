@@ -1,13 +1,15 @@
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
-settings.register_profile(
-    "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
-)
-settings.load_profile("repeatable")
+with suppress(ModuleNotFoundError):  # the device tests do without it
+    from hypothesis import HealthCheck, settings
+
+    relaxed = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
+    settings.register_profile("repeatable", derandomize=True, database=None, **relaxed)
+    settings.load_profile("repeatable")
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +31,11 @@ def colmap_samples(scenes):
 @pytest.fixture(scope="session")
 def device():
     return os.environ.get("SPLAT_DENSIFY_TEST_DEVICE", "cpu")
+
+
+@pytest.fixture(scope="session")
+def gpu(device):
+    """`device`, for tests that need gsplat's kernels."""
+    if device == "cpu":
+        pytest.skip("needs gsplat's kernels: scripts/check_cuda.py runs it, on a GPU or emulated")
+    return device
