@@ -4,7 +4,8 @@ import math
 import pytest
 import torch
 from gsplat.cuda._torch_impl import _quat_scale_to_covar_preci
-from gsplat.strategy import ops
+from gsplat.strategy import MCMCStrategy, ops
+from gsplat.strategy import mcmc as gsplats_mcmc
 
 from splat_densify.errors import InputError
 from splat_densify.train import baselines, mcmc, memory
@@ -73,6 +74,32 @@ def test_relocation_is_the_papers_double_sum(opacity, copies):
     assert scales[0].tolist() == pytest.approx([opacity / total] * 3, rel=1e-4)
 
 
+def test_relocation_is_gsplats_kernel(gpu):
+    opacities, scales = torch.linspace(0.01, 0.99, 50), torch.linspace(0.1, 2, 150).view(50, 3)
+    arguments = opacities, scales, torch.arange(50) % 8 + 1, MCMCStrategy().initialize_state()["binoms"]
+    theirs = ops.compute_relocation(*(tensor.to(gpu) for tensor in arguments))
+    for ours, expected in zip(mcmc.relocation(*arguments), theirs, strict=True):
+        torch.testing.assert_close(ours, expected.cpu(), atol=0, rtol=1e-3)
+
+
+def test_relocation_takes_the_least_opacity_of_gsplat_1_6():
+    arguments = torch.tensor([0.006, 0.75]), torch.ones(2, 3), torch.tensor([2, 2]), torch.zeros(51, 51)
+    opacities, scales = mcmc.relocation(*arguments, min_opacity=0.005)
+    assert opacities.tolist() == pytest.approx([0.005, 0.5])
+    assert scales[0, 0].item() == pytest.approx(0.006 / (2 * 0.005 - 0.005**2 / math.sqrt(2)))
+
+
+@pytest.mark.parametrize(("t", "k"), [(0.005, 100), (0.5, 100), (0.005, 5), (0.005, 0)])
+def test_the_noise_takes_the_arguments_of_gsplat_1_6(t, k, monkeypatch):
+    opacities = torch.linspace(0.001, 0.999, 200)
+    params = {"means": torch.zeros(200, 3), "quats": torch.ones(200, 4), "scales": torch.zeros(200, 3)}
+    params["opacities"] = opacities.logit()
+    monkeypatch.setattr(torch, "randn", torch.ones)
+    mcmc.inject_noise(params=params, optimizers={}, state={}, noise_scale=2.0, t=t, k=k)
+    expected = 2 * torch.sigmoid(k * (t - opacities))[:, None].expand(200, 3)
+    torch.testing.assert_close(params["means"], expected, atol=1e-5, rtol=1e-4)
+
+
 def test_the_noise_is_gsplats(monkeypatch):
     torch.manual_seed(0)
     ours = {"means": torch.zeros(200, 3), "quats": torch.randn(200, 4), "scales": torch.randn(200, 3) / 3}
@@ -92,3 +119,10 @@ def test_a_baseline_leaves_gsplat_and_the_global_generator_as_they_were(dataset)
     finish(trainer_for(dataset, strategy="gsplat-mcmc"))
     assert torch.equal(torch.get_rng_state(), before[0])
     assert ops.compute_relocation is before[1]
+
+
+def test_gsplats_helpers_come_back_after_an_error():
+    before = ops.compute_relocation, gsplats_mcmc.inject_noise_to_position
+    with pytest.raises(TypeError, match="scaler or noise_scale"), mcmc.cpu_helpers():
+        gsplats_mcmc.inject_noise_to_position({}, {}, {})
+    assert (ops.compute_relocation, gsplats_mcmc.inject_noise_to_position) == before
