@@ -1,11 +1,10 @@
-"""Sums of blend weight * map for each Gaussian, from gsplat's own kernel."""
+"""Which function turns a pixel map into sums for each Gaussian, when the host names none."""
 
 from collections.abc import Callable
 
-import gsplat
-import torch
 from torch import Tensor
 
+from splat_densify.blending import gsplat_blend_weights
 from splat_densify.densify.host import Info
 from splat_densify.errors import InputError
 
@@ -24,31 +23,3 @@ def default_blend(info: Info) -> BlendWeights:
             "initialize_state(..., blend_weights=splat_densify.render.blend_weights)."
         )
     return gsplat_blend_weights
-
-
-def gsplat_blend_weights(info: Info, maps: Tensor, count: int) -> Tensor:
-    """Blend zero colours with the detached projection in `info`, and backpropagate `maps` from the image.
-
-    A pixel is sum_i w_i * colour_i, so the gradient of colour_i is sum over pixels of w_i * map. Nothing is
-    projected or sorted again, and no gradient of the training graph is touched.
-    """
-    ids = info.get("gaussian_ids")
-    opacities = info["opacities"].detach()
-    with torch.enable_grad():
-        colors = opacities.new_zeros((*opacities.shape, maps.shape[-1]), requires_grad=True)
-        image, _ = gsplat.rasterize_to_pixels(
-            info["means2d"].detach(),
-            info["conics"].detach(),
-            colors,
-            opacities,
-            info["width"],
-            info["height"],
-            info["tile_size"],
-            info["isect_offsets"],
-            info["flatten_ids"],
-            packed=ids is not None,
-        )
-        (sums,) = torch.autograd.grad(image, colors, maps.to(image.dtype))
-    if ids is None:
-        return sums.flatten(0, -3).sum(0)
-    return sums.new_zeros(count, sums.shape[-1]).index_add_(0, ids, sums)

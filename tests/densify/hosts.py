@@ -1,7 +1,9 @@
-"""A small model, and renderings of it whose gradients a test dictates."""
+"""A small model, real renderings of it, and renderings whose gradients a test dictates."""
 
 import gsplat
 import torch
+
+from splat_densify.render import rasterization
 
 ONE_RADIUS = gsplat.__version__.startswith("1.4")
 WIDTH, HEIGHT = 64, 48
@@ -37,6 +39,31 @@ def for_gsplat(model):
     """gsplat 1.4's operations need an optimiser even for a frozen parameter."""
     params, optimizers = model
     return params, {**optimizers, "ids": torch.optim.SGD([params["ids"]], lr=0)}
+
+
+def cameras(count, device, first=0):
+    """`viewmats` and `Ks` on a circle around the model. Each camera sees most of it, but not all."""
+    angles = 0.9 * torch.arange(first, first + count, device="cpu")
+    viewmats = torch.eye(4, device="cpu").repeat(count, 1, 1)
+    viewmats[:, 0, 0] = viewmats[:, 2, 2] = angles.cos()
+    viewmats[:, 0, 2], viewmats[:, 2, 0], viewmats[:, 2, 3] = angles.sin(), -angles.sin(), 4.0
+    intrinsics = torch.tensor([[60.0, 0, WIDTH / 2], [0, 60, HEIGHT / 2], [0, 0, 1]], device="cpu")
+    return viewmats.to(device), intrinsics.repeat(count, 1, 1).to(device)
+
+
+def activated(params):
+    """The first five arguments of a rasterization."""
+    colors = params["sh0" if "sh0" in params else "features_dc"][:, 0].sigmoid()
+    opacities = params["opacities"].flatten().sigmoid()
+    return params["means"], params["quats"], params["scales"].exp(), opacities, colors
+
+
+def draw(params, count=1, first=0, **options):
+    """The info and the loss of a real rendering: by gsplat's kernels on CUDA, and by ours on the CPU."""
+    views = cameras(count, params["means"].device, first)
+    renderer = gsplat.rasterization if params["means"].is_cuda else rasterization
+    image, _, info = renderer(*activated(params), *views, WIDTH, HEIGHT, **options)
+    return info, (image - 0.7).square().mean()
 
 
 def render(
@@ -111,8 +138,8 @@ def same(first, second):
 class Scene:
     """Keeps a tensor of its own aligned with the Gaussians, as a gsplat 1.6 scene does."""
 
-    def __init__(self, count):
-        self.ids = torch.arange(count)
+    def __init__(self, count, device="cpu"):
+        self.ids = torch.arange(count, device=device)
 
     def on_remove(self, mask):
         self.ids = self.ids[~mask]
