@@ -1,4 +1,4 @@
-"""Our CPU renderer against gsplat's CUDA kernels: live on a GPU, and from recordings anywhere."""
+"""Our CPU renderer against gsplat's CUDA kernels: live on a GPU or emulated, and from recordings anywhere."""
 
 import os
 from pathlib import Path
@@ -6,18 +6,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.cuda import emulation
 from tests.cuda.cases import CASES, answers, disagreements, errors, record, recorded
 
 RECORDINGS = Path(__file__).parent / "recordings"
 
 
-def test_cpu_matches_gsplats_kernels(device):
-    if device == "cpu":
-        pytest.skip("needs a GPU: scripts/check_cuda.py runs it")
+def test_cpu_matches_gsplats_kernels(gpu):
+    recording = os.environ.get("SPLAT_DENSIFY_RECORD")
+    assert not (recording and emulation.installed()), "recordings must come from a real GPU"
     failures = {}
     for case in CASES:
-        ours, theirs = answers(case, "cpu"), answers(case, device)
-        if os.environ.get("SPLAT_DENSIFY_RECORD"):
+        ours, theirs = answers(case, "cpu"), answers(case, gpu)
+        if recording:
             record(RECORDINGS, case, theirs)
         print(f"\n{case}:", ", ".join(f"{name} {error:.0e}" for name, error in errors(ours, theirs).items()))
         failures |= {(case, name): error for name, error in disagreements(ours, theirs).items()}
