@@ -13,12 +13,14 @@ from typing import Literal
 
 import tyro
 
+from splat_densify.data.dataset import load_dataset
 from splat_densify.data.demo import write_demo_dataset
 
 ROOT = Path(__file__).resolve().parents[1]
 KERNEL_TESTS = "tests/cuda/test_against_kernels.py"
 EMULATION = "tests.cuda.emulation"
 STRATEGIES = ("gsplat-absgrad", "gsplat-default", "gsplat-mcmc", "score")
+TINY_RECIPE = "[tuning]\ngrow_gradient = 0.01\n"  # by default, nothing would grow on such small photos
 # Limits in seconds. With four strategies they add up to under ten minutes.
 KERNEL_LIMIT, TEST_LIMIT, STRATEGY_LIMIT = 90, 220, 70
 EMULATED_PATIENCE = 5  # times those limits, which then only catch a hang
@@ -29,8 +31,8 @@ MOST_TEST_PROCESSES = 8  # each holds a CUDA context
 class Options:
     """Check our CPU renderer against gsplat's kernels, run the tests on CUDA, and time the strategies.
 
-    On a GPU it ends within ten minutes, once gsplat's extension is compiled. It needs pytest, and spreads
-    the tests over several processes if pytest-xdist is installed.
+    On a GPU it ends within ten minutes, once gsplat's extension is compiled. It needs pytest and hypothesis,
+    and spreads the tests over several processes if pytest-xdist is installed.
     """
 
     record: bool = False
@@ -38,7 +40,7 @@ class Options:
     dataset: Path | None = None
     """The COLMAP dataset on which to time the strategies. Default: the demo's."""
     steps: int | None = None
-    """Training views for each strategy. Default: 3000, or 100 if emulated."""
+    """Training views for each strategy. Default: 3000, or 50 if emulated."""
     max_size: int | None = None
     """The longer side of the photos, at most. Default: 800, or 32 if emulated."""
     device: Literal["cuda", "emulated", "cpu"] = "cuda"
@@ -108,29 +110,36 @@ def require_cuda() -> None:
 def compare_strategies(options: Options) -> bool:
     """The first strategy has no cap, so its final count is the budget of those that have one."""
     results: dict[str, dict[str, float]] = {}
-    steps, size = (100, 32) if options.emulated else (3000, 800)
+    steps, size = (50, 32) if options.emulated else (3000, 800)
     steps = steps if options.steps is None else options.steps
     size = size if options.max_size is None else options.max_size
+    tiny = options.emulated and options.dataset is None
     program = [EMULATION, "splat_densify"] if options.emulated else ["splat_densify"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         dataset = (options.dataset or folder / "dataset").resolve()
-        if options.dataset is None and options.emulated:
+        flags = [f"--steps={steps}", f"--max-size={size}", f"--device={options.torch_device}"]
+        if tiny:
             write_demo_dataset(dataset, size=size, views=9)
+            (folder / "recipe.toml").write_text(TINY_RECIPE)
+            flags.append(f"--recipe={folder / 'recipe.toml'}")
         elif options.dataset is None:
             write_demo_dataset(dataset)
-        flags = [f"--steps={steps}", f"--max-size={size}", f"--device={options.torch_device}"]
         for strategy in STRATEGIES:
             train = [*program, "train", str(dataset), f"--out={folder / strategy}", *flags]
             if strategy in ("gsplat-mcmc", "score") and STRATEGIES[0] in results:
                 train.append(f"--budget={results[STRATEGIES[0]]['gaussians']}")
             if run([*train, f"--strategy={strategy}"], STRATEGY_LIMIT * options.patience):
                 results[strategy] = json.loads((folder / strategy / "metrics.json").read_text())
+        points = len(load_dataset(dataset).points) if tiny else 0
     print("\n| strategy | PSNR | SSIM | Gaussians | peak | seconds |\n| --- | --- | --- | --- | --- | --- |")
     row = "| {} | {psnr:.2f} | {ssim:.4f} | {gaussians:,} | {peak_gaussians:,} | {train_seconds:.1f} |"
     for strategy, metrics in results.items():
         print(row.format(strategy, **metrics))
-    return len(results) == len(STRATEGIES)
+    idle = [strategy for strategy, metrics in results.items() if metrics["peak_gaussians"] <= points]
+    if idle:
+        print(f"\n{', '.join(idle)} never grew beyond the dataset's {points} points, so growth is unchecked.")
+    return len(results) == len(STRATEGIES) and not idle
 
 
 def run(module: list[str], limit: float | None, variables: dict[str, str] | None = None) -> bool:

@@ -58,8 +58,8 @@ def _is_distributed(info: dict[str, Any]) -> bool:
     """Whether the ranks exchanged splats to render `info`. It asks no other rank: replicas may not be here.
 
     gsplat does not record this, but its projections are from before the exchange and its tile lists from
-    after it, so they disagree. The one exception is a packed rank that neither sent nor received a splat
-    while others did. `info["distributed"] = True` settles that case too.
+    after it, so they disagree. The exception is a packed rank that neither sent nor received a splat, while
+    two others did and would wait for it. `info["distributed"] = True` settles that case too.
     """
     if not (dist.is_available() and dist.is_initialized()) or dist.get_world_size() == 1:
         return False
@@ -71,7 +71,9 @@ def _is_distributed(info: dict[str, Any]) -> bool:
         return True
     listed_depths = info["isect_ids"].int()  # the low half of a sort key holds the bits of a depth
     own_depths = info["depths"].detach().float().view(torch.int32)[info["flatten_ids"]]
-    return bool((info["camera_ids"] >= info["n_cameras"]).any() | (listed_depths != own_depths).any())
+    owners = info["camera_ids"] // info["n_cameras"]
+    sent_away = (owners > 0).any() & (owners != dist.get_rank()).any()
+    return bool(sent_away | (listed_depths != own_depths).any())
 
 
 @dataclass(frozen=True)

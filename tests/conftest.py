@@ -1,15 +1,13 @@
 import os
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
-with suppress(ModuleNotFoundError):  # the device tests do without it
-    from hypothesis import HealthCheck, settings
-
-    relaxed = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
-    settings.register_profile("repeatable", derandomize=True, database=None, **relaxed)
-    settings.load_profile("repeatable")
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
 
 
 @pytest.fixture(scope="session")

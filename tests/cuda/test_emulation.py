@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 import time
@@ -85,16 +86,15 @@ def test_the_script_says_why_it_checked_nothing(flags, message, tmp_path):
     assert message in result.stderr
 
 
-@pytest.mark.parametrize(("package", "status"), [("viser", 0), ("scipy", 2)])
-def test_device_tests_are_collected_without_the_optional_packages(package, status, tmp_path):
-    (tmp_path / "test_a.py").write_text(f"raise ModuleNotFoundError(\"No module named '{package}'\")")
-    (tmp_path / "test_b.py").write_text(
-        "import pytest\n@pytest.mark.parametrize('device', ['cpu'])\ndef test_b(device): assert device"
-    )
-    command = [sys.executable, "-m", "pytest", "-rs", "-p", "tests.cuda.only_device", tmp_path]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == status
-    assert (f"needs {package}" in result.stdout) == (status == 0)
+def test_only_a_device_test_that_lacks_a_required_package_fails_collection(tmp_path):
+    for package, fixture in [("viser", "device"), ("scipy", "device"), ("rich", "")]:
+        missing = f"raise ModuleNotFoundError(\"No module named '{package}'\")"
+        (tmp_path / f"test_{package}.py").write_text(f"{missing}\ndef test({fixture}): ...")
+    command = [sys.executable, "-m", "pytest", "-ra", "-p", "tests.cuda.only_device", tmp_path]
+    output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    assert re.search(r"SKIPPED .*test_viser.py.*needs viser", output)
+    assert re.search(r"SKIPPED .*test_rich.py.*no device test", output)
+    assert re.search(r"ERROR .*test_scipy.py", output)
 
 
 def test_a_kernel_can_be_replaced_for_a_while(emulated):

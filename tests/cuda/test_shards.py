@@ -18,6 +18,7 @@ from tests.densify.hosts import HEIGHT, WIDTH, descendants, draw, make_model
 COUNT, BUDGET = 60, 100
 SHARDS = (slice(0, 25), slice(25, COUNT))
 CASES = list(product((False, True), (1, 2)))  # packed, and the cameras of each rank
+PAIRINGS = [(True, False), (False, False), (False, True)]  # ranks swap all splats or none; info says so
 STALE_CAMERA_IDS = gsplat.__version__.startswith("1.5")
 
 
@@ -56,14 +57,16 @@ def maps_for(views, first, device):
     return (maps * torch.arange(1, 5)[:, None, None, None])[first : first + views].to(device)
 
 
-def blend(params, views, first, **options):
+def blend(params, views, first, declared=False, **options):
     info, _ = draw(params, views, first, **options)
+    if declared:
+        info["distributed"] = True
     maps = maps_for(views, first, params["means"].device)
     return gsplat_blend_weights(info, maps, len(params["means"])).cpu()
 
 
 def facing_pairs(rows, device):
-    """Each shard is seen by one camera only, the other rank's. A rank sends as many splats as it gets."""
+    """Two Gaussians that only the second camera sees, and two that only the first sees."""
     params, _ = model_part(slice(0, 4), device)
     params["scales"].data.fill_(-2.5)
     near_second, near_first = [2.35, 0.0, -1.85], [0.1, 0.0, -3.0]
@@ -100,8 +103,10 @@ def work(folder, rank, device):
             options = {"packed": packed, "distributed": True}
             results["sums", packed, views] = blend(params, views, rank * views, **options)
             results["rows", packed, views] = train(SHARDS[rank], views, rank * views, device, **options)
-        pairs = facing_pairs(slice(2 * rank, 2 * rank + 2), device)
-        results["swapped"] = blend(pairs, 1, rank, packed=True, distributed=True)
+        for swapped, declared in PAIRINGS:
+            first = 2 * (rank if swapped else 1 - rank)
+            pair = facing_pairs(slice(first, first + 2), device)
+            results["pair", swapped, declared] = blend(pair, 1, rank, declared, packed=True, distributed=True)
     if STALE_CAMERA_IDS:
         with camera_ids(torch.zeros_like if rank else torch.clone), pytest.raises(InputError) as refusal:
             blend(params, 2, 2 * rank, packed=True, distributed=True)
@@ -134,11 +139,12 @@ def test_shards_grow_the_gaussians_that_one_process_grows(ranks, packed, views, 
     assert sum(rank["rows", packed, views] for rank in ranks).tolist() == expected.tolist()
 
 
-def test_an_exchange_is_noticed_even_if_it_keeps_the_number_of_splats(ranks, gpu):
+@pytest.mark.parametrize(("swapped", "declared"), PAIRINGS)
+def test_an_exchange_that_keeps_the_number_of_splats(ranks, swapped, declared, gpu):
     pairs = facing_pairs(slice(None), gpu)
     info, _ = draw(pairs, 2, packed=True)
     assert (info["camera_ids"].tolist(), info["gaussian_ids"].tolist()) == ([0, 0, 1, 1], [2, 3, 0, 1])
-    sums = torch.cat([rank["swapped"] for rank in ranks])
+    sums = torch.cat([rank["pair", swapped, declared] for rank in (ranks if swapped else ranks[::-1])])
     torch.testing.assert_close(sums, blend(pairs, 2, 0, packed=True), atol=1e-4, rtol=1e-4)
 
 

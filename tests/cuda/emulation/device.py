@@ -13,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from tests.cuda.emulation.memory import mark, on_gpu, tensors_in
 
-Arguments, Keywords = tuple[Any, ...], dict[str, Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
 
 # They take tensors from both devices, and their result stays where the first one is.
 _ACROSS_DEVICES = {"copy_", "view_as", "expand_as", "reshape_as", "_has_compatible_shallow_copy_type"}
