@@ -29,3 +29,11 @@ def colmap_samples(scenes):
 @pytest.fixture(scope="session")
 def device():
     return os.environ.get("SPLAT_DENSIFY_TEST_DEVICE", "cpu")
+
+
+@pytest.fixture(scope="session")
+def gpu(device):
+    """`device`, for tests that need gsplat's kernels."""
+    if device == "cpu":
+        pytest.skip("needs gsplat's kernels: scripts/check_cuda.py runs it, on a GPU or emulated")
+    return device
