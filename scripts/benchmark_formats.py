@@ -10,9 +10,9 @@ from pathlib import Path
 import tyro
 
 from splat_densify.data.dataset import Dataset, load_dataset
-from splat_densify.data.export import export_splats
 from splat_densify.data.options import DatasetOptions
-from splat_densify.data.ply import read_ply
+from splat_densify.data.splats.export import export_splats
+from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
 from splat_densify.train.evaluation import evaluate
 

@@ -25,7 +25,7 @@ import tyro
 from benchmarking.runs import markdown
 from PIL import Image
 
-from splat_densify.data.colmap import open_model
+from splat_densify.data.capture.colmap import open_model
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.errors import InputError
 from splat_densify.kernels.jit import kernel

@@ -10,8 +10,8 @@ from typing import TypeVar
 import numpy as np
 import tyro
 
-from splat_densify.data.colmap import open_model
-from splat_densify.data.colmap_binary import write_model
+from splat_densify.data.capture.colmap import open_model
+from splat_densify.data.capture.colmap.binary import write_model
 from splat_densify.data.dataset import build_dataset, load_dataset
 from splat_densify.data.options import DatasetOptions
 

@@ -19,7 +19,7 @@ def is_main_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def printable(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out control characters and undecodable bytes, so that no file name can steer the terminal."""
     return "".join(
         ascii(letter)[1:-1] if letter != "\n" and unicodedata.category(letter) in ("Cc", "Cs") else letter
@@ -92,4 +92,4 @@ def _write(text: str, stream: TextIO) -> None:
 
 def _encodable(text: str, stream: TextIO) -> str:
     encoding = stream.encoding or "utf-8"
-    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    return escape_controls(text).encode(encoding, "backslashreplace").decode(encoding)

@@ -22,8 +22,8 @@ def run(
         out: Its ending picks the format: .spz (smallest), .compressed.ply or .splat (base colour only).
         overwrite: Replace OUT if it exists.
     """
-    from splat_densify.data.export import check_destination, export_splats
-    from splat_densify.data.ply import read_ply
+    from splat_densify.data.splats.export import check_destination, export_splats
+    from splat_densify.data.splats.ply import read_ply
 
     check_destination(out, overwrite)
     gaussians = read_ply(splats)

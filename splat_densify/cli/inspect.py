@@ -12,7 +12,7 @@ from splat_densify.data.options import DatasetOptions
 from splat_densify.data.wording import counted, printable, some_of
 
 if TYPE_CHECKING:
-    from splat_densify.data.colmap import FoundModel
+    from splat_densify.data.capture.model import FoundModel
     from splat_densify.data.dataset import Dataset
 
 
@@ -24,7 +24,7 @@ def run(
     Args:
         dataset: A COLMAP dataset, or the folder of its model.
     """
-    from splat_densify.data.colmap import open_model
+    from splat_densify.data.capture.colmap import open_model
     from splat_densify.data.dataset import build_dataset
 
     found = open_model(dataset, options.model)

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from splat_densify.cli.console import warn
-from splat_densify.data.ply import read_ply
 from splat_densify.data.splats import Splats
+from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
 
 

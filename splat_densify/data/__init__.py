@@ -1,1 +1,1 @@
-"""COLMAP datasets, splat files and the demo scene. Import from the modules."""
+"""Datasets (`dataset`, built on `capture`), splat files (`splats`) and the demo scene (`demo`)."""

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from splat_densify.data.colmap import FoundModel, explaining_os_errors, open_model
-from splat_densify.data.gathering import check_views, match_masks, match_photos, size_notes
-from splat_densify.data.geometry import clean_points, layout_notes, view_notes
-from splat_densify.data.names import find_photo_folder
+from splat_densify.data.capture.colmap import find_photo_folder, open_model
+from splat_densify.data.capture.gathering import check_sources, match_masks, match_photos, size_notes
+from splat_densify.data.capture.geometry import clean_points, layout_notes, view_notes
+from splat_densify.data.capture.model import FoundModel
+from splat_densify.data.capture.sources import Camera, Photo, PhotoSource
 from splat_densify.data.options import DatasetOptions
-from splat_densify.data.views import Camera, Photo, View
-from splat_densify.data.wording import counted, one_per_line, some_of
+from splat_densify.data.wording import counted, explaining_os_errors, one_per_line, some_of
 from splat_densify.errors import InputError
 
 __all__ = ["Camera", "Dataset", "Photo", "build_dataset", "load_dataset"]
@@ -46,9 +46,9 @@ class _PhotoCache:
 class Dataset:
     """Cameras in name order, their photos on demand, and the start points."""
 
-    root: Path  # the folder that was given or, if that was a model's, the one above it with the photos
+    root: Path  # the folder that was given; for a path straight to a model, the one above with the photos
     photo_folder: Path
-    views: tuple[View, ...] = field(repr=False)
+    views: tuple[PhotoSource, ...] = field(repr=False)
     train: tuple[int, ...]
     test: tuple[int, ...]
     points: np.ndarray  # float64 [P, 3], finite and distinct, sorted by x; may be empty
@@ -111,7 +111,7 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
             f"--importance {options.importance} has no mask for {counted(len(lacking), 'training photo')}. "
             f"Add them, all black where the subject is out of view:{one_per_line(lacking)}"
         )
-    views = check_views(
+    views = check_sources(
         [s for s in shots if s.name in photos], model.lenses, photos, masks, importance, notes
     )
     points, colors = clean_points(model.points, model.colors, notes)
@@ -128,7 +128,7 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
     )
 
 
-def _geometry_notes(views: Sequence[View], points: np.ndarray) -> list[str]:
+def _geometry_notes(views: Sequence[PhotoSource], points: np.ndarray) -> list[str]:
     cameras = [view.camera(None) for view in views]
     names, poses = [camera.name for camera in cameras], [camera.world_to_camera for camera in cameras]
     return [

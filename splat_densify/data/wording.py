@@ -1,6 +1,10 @@
 """Putting names from users' files into messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from splat_densify.errors import InputError
 
 
 def printable(text: object) -> str:
@@ -22,3 +26,12 @@ def one_per_line(items: Sequence[str]) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as "1 photo" or "1,200 photos"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@contextmanager
+def explaining_os_errors(path: Path) -> Iterator[None]:
+    """Report a file or folder that the system will not open as bad input."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {printable(error.filename or path)}: {error.strerror}.") from None

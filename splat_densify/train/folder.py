@@ -9,8 +9,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from splat_densify.data.ply import write_ply
 from splat_densify.data.splats import Splats
+from splat_densify.data.splats.ply import write_ply
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
 from splat_densify.train.checkpoint import load_checkpoint, save_checkpoint

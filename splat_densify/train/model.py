@@ -8,13 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splat_densify.data.splats import Splats
+from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
 from splat_densify.render import rasterization
 from splat_densify.train.frame import NEAR_PLANE, Frame
 from splat_densify.train.views import View
-
-# No renderer draws a Gaussian whose opacity is below 1/255.
-_FAINTEST_LOGIT = -math.log(254)
 
 
 def draw(
@@ -63,7 +60,7 @@ def finite_rows(gaussians: Mapping[str, Tensor]) -> Tensor:
 def to_splats(gaussians: Mapping[str, Tensor], frame: Frame) -> Splats:
     """A copy in COLMAP's frame, without the Gaussians that are invisible or not finite."""
     keep = finite_rows(gaussians)
-    visible = keep & (gaussians["opacities"] >= _FAINTEST_LOGIT)
+    visible = keep & (gaussians["opacities"] >= FAINTEST_LOGIT)
     keep = visible if visible.any() else keep
     rows = {name: t.detach()[keep].cpu().numpy() for name, t in gaussians.items()}
     return Splats(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from splat_densify.cli.main import main
-from splat_densify.data.ply import write_ply
+from splat_densify.data.splats.ply import write_ply
 from tests.data.splat_samples import random_splats
 
 

@@ -12,7 +12,7 @@ import pytest
 from splat_densify.cli import demo
 from splat_densify.cli.progress import PlainDisplay
 from splat_densify.data import demo as demo_data
-from splat_densify.data.ply import read_ply, write_ply
+from splat_densify.data.splats.ply import read_ply, write_ply
 from splat_densify.train.folder import RUN_FILES
 
 

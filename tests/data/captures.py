@@ -3,9 +3,9 @@
 import numpy as np
 from PIL import Image
 
-from splat_densify.data.colmap_binary import write_model
-from splat_densify.data.colmap_model import Model, Shot
-from splat_densify.data.lenses import Lens
+from splat_densify.data.capture.colmap.binary import write_model
+from splat_densify.data.capture.lenses import Lens
+from splat_densify.data.capture.model import Model, Shot
 
 PINHOLE = Lens("PINHOLE", 64, 48, (60.0, 62.0, 30.5, 25.0))
 NAMES = ("a.png", "b.png", "c.png")

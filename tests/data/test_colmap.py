@@ -10,11 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from splat_densify.data import colmap_binary, colmap_text
-from splat_densify.data.colmap import open_model
-from splat_densify.data.colmap_binary import write_model
-from splat_densify.data.colmap_model import Model, Shot, decode_name
-from splat_densify.data.lenses import LENS_MODELS, Lens
+from splat_densify.data.capture.colmap import binary as colmap_binary
+from splat_densify.data.capture.colmap import open_model
+from splat_densify.data.capture.colmap import text as colmap_text
+from splat_densify.data.capture.colmap.binary import write_model
+from splat_densify.data.capture.lenses import LENS_MODELS, Lens
+from splat_densify.data.capture.model import Model, Shot
+from splat_densify.data.capture.names import decode_name
 from splat_densify.errors import InputError
 from tests.data.captures import assert_same_model, small_model, write_text_model
 from tests.data.oracle import pycolmap

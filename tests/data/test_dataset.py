@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from splat_densify.data import dataset as dataset_module
-from splat_densify.data.colmap_binary import write_model
+from splat_densify.data.capture.colmap.binary import write_model
+from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.dataset import load_dataset
-from splat_densify.data.lenses import Lens
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
 from tests.data.captures import NAMES, noise, save, small_model, write_capture, write_text_model

@@ -6,8 +6,8 @@ import pytest
 from scipy.spatial import KDTree
 from scipy.special import expit
 
-from splat_densify.data.export import export_splats
-from splat_densify.data.ply import read_ply
+from splat_densify.data.splats.export import export_splats
+from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
 from tests.data.decoders import READERS
 from tests.data.splat_samples import random_splats

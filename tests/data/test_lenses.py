@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from splat_densify.data.capture.lenses import LENS_MODELS, Lens
+from splat_densify.data.capture.undistortion import coverage, intrinsics, resample
 from splat_densify.data.dataset import load_dataset
-from splat_densify.data.lenses import LENS_MODELS, Lens
 from splat_densify.data.options import DatasetOptions
-from splat_densify.data.undistortion import coverage, intrinsics, resample
 from splat_densify.errors import InputError
 from tests.data.captures import save, small_model, write_capture
 from tests.data.oracle import pycolmap

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.dataset import load_dataset
-from splat_densify.data.lenses import Lens
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
 from tests.data.captures import PINHOLE, noise, save, small_model, write_capture

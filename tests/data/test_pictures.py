@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from splat_densify.data import pictures
+from splat_densify.data.capture import pictures
+from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.dataset import load_dataset
-from splat_densify.data.lenses import Lens
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
 from tests.data.captures import PINHOLE, noise, save, small_model, write_capture

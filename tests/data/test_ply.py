@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from splat_densify.data.ply import read_ply, write_ply
+from splat_densify.data.splats.ply import read_ply, write_ply
 from splat_densify.errors import InputError
 from tests.data.splat_samples import assert_same, ply_bytes, properties, random_splats
 

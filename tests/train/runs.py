@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from splat_densify.data.colmap import open_model
-from splat_densify.data.colmap_binary import write_model
+from splat_densify.data.capture.colmap import open_model
+from splat_densify.data.capture.colmap.binary import write_model
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.run import train
 from splat_densify.train.settings import resolve

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from splat_densify.data.dataset import load_dataset
-from splat_densify.data.ply import read_ply
+from splat_densify.data.splats.ply import read_ply
 from splat_densify.train.evaluation import evaluate
 from splat_densify.train.frame import frame_of
 from splat_densify.train.start import FEWEST_POINTS

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 from splat_densify.data.dataset import load_dataset
-from splat_densify.data.ply import read_ply
+from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
 from splat_densify.train.events import Finished, Interrupted
 from splat_densify.train.ranks import ALONE, Ranks

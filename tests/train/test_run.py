@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from splat_densify.data.ply import read_ply
+from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
 from splat_densify.train import run as run_module
 from splat_densify.train import settings as settings_module

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from splat_densify.data.lenses import Lens
+from splat_densify.data.capture.lenses import Lens
 from splat_densify.errors import InputError
 from splat_densify.train import memory
 from splat_densify.train import settings as module

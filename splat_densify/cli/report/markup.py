@@ -7,7 +7,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from splat_densify.cli.console import printable
+from splat_densify.cli.console import escape_controls
 
 
 class Markup(str):
@@ -35,4 +35,4 @@ def picture(pixels: np.ndarray, description: str, *, lossless: bool = False) -> 
 
 
 def _escape(text: str) -> str:
-    return html.escape(printable(text))
+    return html.escape(escape_controls(text))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .demo_tracer import BALL, BLOCK, RING, SOLID, VASE, trace
+from splat_densify.data.demo.tracer import BALL, BLOCK, RING, SOLID, VASE, trace
 
 _Paint = Callable[[np.ndarray], np.ndarray]
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from splat_densify.data.colmap_model import Model, Shot, decode_name
-from splat_densify.data.lenses import LENS_MODELS, UNDISTORT_ADVICE, Lens
-from splat_densify.data.limits import MAX_PHOTOS, MAX_POINTS, check_limit
+from splat_densify.data.capture.lenses import LENS_MODELS, UNDISTORT_ADVICE, Lens
+from splat_densify.data.capture.limits import MAX_PHOTOS, MAX_POINTS, check_limit
+from splat_densify.data.capture.model import Model, Shot
+from splat_densify.data.capture.names import decode_name
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from splat_densify.data.colmap_model import Shot
-from splat_densify.data.lenses import Lens
-from splat_densify.data.pictures import Picture, Size, decode_mask, decode_photo
-from splat_densify.data.undistortion import coverage, intrinsics, resample, working_size
+from splat_densify.data.capture.lenses import Lens
+from splat_densify.data.capture.model import Shot
+from splat_densify.data.capture.pictures import Picture, Size, decode_mask, decode_photo
+from splat_densify.data.capture.undistortion import coverage, intrinsics, resample, working_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +42,8 @@ class Photo:
 
 
 @dataclass(frozen=True)
-class View:
-    """A shot and the checked files that belong to it."""
+class PhotoSource:
+    """A shot with its checked photo and masks on disk, from which a `Camera` and a `Photo` are made."""
 
     shot: Shot
     lens: Lens

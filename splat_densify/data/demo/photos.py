@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from splat_densify.data.colmap_binary import write_model
-from splat_densify.data.colmap_model import Model, Shot
-from splat_densify.data.demo_scene import look
-from splat_densify.data.lenses import Lens
+from splat_densify.data.capture.colmap.binary import write_model
+from splat_densify.data.capture.lenses import Lens
+from splat_densify.data.capture.model import Model, Shot
+from splat_densify.data.demo.scene import look
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
 

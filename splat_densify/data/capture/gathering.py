@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from splat_densify.data.colmap_model import Shot
-from splat_densify.data.lenses import Lens
-from splat_densify.data.names import Folder
-from splat_densify.data.pictures import check_picture, decode_mask
-from splat_densify.data.undistortion import coverage
-from splat_densify.data.views import View
+from splat_densify.data.capture.lenses import Lens
+from splat_densify.data.capture.model import Shot
+from splat_densify.data.capture.names import Folder
+from splat_densify.data.capture.pictures import check_picture, decode_mask
+from splat_densify.data.capture.sources import PhotoSource
+from splat_densify.data.capture.undistortion import coverage
 from splat_densify.data.wording import counted, one_per_line, printable, some_of
 from splat_densify.errors import InputError
 
@@ -59,20 +59,20 @@ def match_masks(folder: Path | None, flag: str, photos: Mapping[str, Path]) -> d
     return masks
 
 
-def check_views(
+def check_sources(
     shots: Sequence[Shot],
     lenses: Mapping[int, Lens],
     photos: Mapping[str, Path],
     masks: Mapping[str, Path],
     importance: Mapping[str, Path],
     notes: list[str],
-) -> tuple[View, ...]:
+) -> tuple[PhotoSource, ...]:
     """Check all files, and report the bad ones together. A photo that is wholly masked is dropped."""
 
-    def check(shot: Shot) -> View | InputError | None:
+    def check(shot: Shot) -> PhotoSource | InputError | None:
         name = shot.name
         try:
-            return _checked_view(
+            return _checked_source(
                 shot, lenses[shot.lens_id], photos[name], masks.get(name), importance.get(name)
             )
         except InputError as error:
@@ -95,15 +95,15 @@ def check_views(
         )
     if hidden:
         notes.append(f"Skipped {counted(len(hidden), 'photo')} with an all-black mask: {some_of(hidden)}.")
-    return tuple(result for result in results if isinstance(result, View))
+    return tuple(result for result in results if isinstance(result, PhotoSource))
 
 
-def size_notes(views: Sequence[View]) -> list[str]:
+def size_notes(sources: Sequence[PhotoSource]) -> list[str]:
     """Notes on photos that are turned, or scaled against their cameras."""
     notes = []
-    if turned := [view.shot.name for view in views if view.picture.orientation != 1]:
+    if turned := [source.shot.name for source in sources if source.picture.orientation != 1]:
         notes.append(f"Turned {counted(len(turned), 'photo')} by the EXIF tag to fit: {some_of(turned)}.")
-    if scaled := [view for view in views if view.picture.size != (view.lens.width, view.lens.height)]:
+    if scaled := [s for s in sources if s.picture.size != (s.lens.width, s.lens.height)]:
         lens, picture = scaled[0].lens, scaled[0].picture
         notes.append(
             f"Scaled the intrinsics of {counted(len(scaled), 'resized photo')}: {printable(picture.path)} is "
@@ -112,9 +112,9 @@ def size_notes(views: Sequence[View]) -> list[str]:
     return notes
 
 
-def _checked_view(
+def _checked_source(
     shot: Shot, lens: Lens, photo: Path, mask: Path | None, importance: Path | None
-) -> View | None:
+) -> PhotoSource | None:
     covered = coverage(lens, _COVERAGE_SIZE)
     if covered is not None and covered.mean() < 0.05:
         raise InputError(
@@ -124,8 +124,8 @@ def _checked_view(
     size = lens.width, lens.height
     picture = check_picture(photo, size)
     masks = (check_picture(path, size, picture.orientation) if path else None for path in (mask, importance))
-    view = View(shot, lens, picture, *masks)
-    return None if view.mask and decode_mask(view.mask).getbbox() is None else view
+    source = PhotoSource(shot, lens, picture, *masks)
+    return None if source.mask and decode_mask(source.mask).getbbox() is None else source
 
 
 def _refuse_sharing(files: Mapping[str, Path], advice: str) -> None:

@@ -1,39 +1,18 @@
 """Finding and reading the COLMAP model of a dataset."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
-from splat_densify.data import colmap_binary, colmap_text
-from splat_densify.data.colmap_model import Model, check_model
-from splat_densify.data.wording import counted, printable, some_of
+from splat_densify.data.capture.colmap import binary, text
+from splat_densify.data.capture.model import FoundModel, Model, check_shots
+from splat_densify.data.wording import counted, explaining_os_errors, printable, some_of
 from splat_densify.errors import InputError
 
-# Where tools leave models, in order of preference. Each place holds a model, or one a sub-folder.
+# Where tools leave models, in order of preference. Each may also hold models in sub-folders.
 _PLACES = ("sparse", "colmap/sparse", ".", "dense/sparse", "dense/0/sparse", "colmap")
-
-
-@dataclass(frozen=True)
-class FoundModel:
-    """A model, where it lies, and what the user should know about how it was chosen and read."""
-
-    folder: Path
-    model: Model
-    notes: tuple[str, ...]
-
-
-@contextmanager
-def explaining_os_errors(path: Path) -> Iterator[None]:
-    """Report a file or folder that the system will not open as bad input."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot read {printable(error.filename or path)}: {error.strerror}.") from None
 
 
 def open_model(dataset: Path, choice: Path | None = None) -> FoundModel:
@@ -61,16 +40,18 @@ def read_model(folder: Path, notes: list[str]) -> Model:
         model = Model(lenses, shots, np.zeros((0, 3)), np.zeros((0, 3), np.uint8))
     else:
         model = Model(lenses, shots, *_reader(points).read_points(points))
-    check_model(model, cameras, images)
+    if not shots:
+        raise InputError(f"{images} holds no registered photos. Run COLMAP's mapper again.")
+    check_shots(model, cameras, images)
     for path, count, noun in (images, len(shots), "photo"), (points, len(model.points), "point"):
-        stated = colmap_text.stated_count(path) if path and _reader(path) is colmap_text else None
+        stated = text.stated_count(path) if path and _reader(path) is text else None
         if stated is not None and stated > count:
             notes.append(f"{path} announces {counted(stated, noun)} but holds {count:,}. Was it cut short?")
     return model
 
 
 def _reader(path: Path) -> ModuleType:
-    return colmap_binary if path.suffix.lower() == ".bin" else colmap_text
+    return binary if path.suffix.lower() == ".bin" else text
 
 
 def _model_file(folder: Path, part: str) -> Path | None:

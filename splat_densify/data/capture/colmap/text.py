@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from splat_densify.data.colmap_model import Shot, decode_name
-from splat_densify.data.lenses import Lens
-from splat_densify.data.limits import MAX_PHOTOS, MAX_POINTS, check_limit
+from splat_densify.data.capture.lenses import Lens
+from splat_densify.data.capture.limits import MAX_PHOTOS, MAX_POINTS, check_limit
+from splat_densify.data.capture.model import Shot
+from splat_densify.data.capture.names import decode_name
 from splat_densify.errors import InputError
 
 _CAMERA_FORM = "CAMERA_ID MODEL WIDTH HEIGHT PARAMS..."

@@ -1,4 +1,4 @@
-"""Gaussians as files hold them."""
+"""Gaussians as NumPy arrays: what every reader returns and every writer takes."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from splat_densify.errors import InputError
+
+FAINTEST_LOGIT = -math.log(254)  # an opacity of 1/255, below which no rasterizer draws
 
 _ARRAYS = ("means", "quats", "log_scales", "opacity_logits", "sh0", "shN")
 
@@ -51,7 +53,7 @@ class Splats:
         return replace(self, shN=np.pad(kept, ((0, 0), (0, higher - kept.shape[1]), (0, 0))))
 
     def drawable(self) -> np.ndarray:
-        """[N] bool: the row has a rotation and no NaN or infinity, but for an opacity of exactly 0 or 1."""
+        """[N] bool: the Gaussian has a rotation and is finite. Only its opacity logit may be infinite."""
         good = self.quats.any(axis=1) & ~np.isnan(self.opacity_logits)
         for values in (self.means, self.quats, self.log_scales, self.sh0, self.shN):
             good &= np.isfinite(values).all(axis=tuple(range(1, values.ndim)))

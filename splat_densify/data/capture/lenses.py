@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splat_densify.data.limits import MAX_PIXELS
+from splat_densify.data.capture.limits import MAX_PIXELS
 from splat_densify.errors import InputError
 
 Plane = tuple[np.ndarray, np.ndarray]

@@ -9,8 +9,8 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from splat_densify.data.lenses import Lens, Plane
-from splat_densify.data.pictures import Size
+from splat_densify.data.capture.lenses import Lens, Plane
+from splat_densify.data.capture.pictures import Size
 
 _ZOOMS = np.linspace(1, 1.1, 101)  # a frame is cropped by up to a tenth rather than left with blank pixels
 _MAP_NODES = 257  # along each side; interpolating between them errs by millionths of the width
@@ -38,7 +38,7 @@ def resample(image: Image.Image, lens: Lens, size: Size, *, sharp: bool = True) 
     """
     antialias = Image.Resampling.LANCZOS if sharp else Image.Resampling.BOX
     if not lens.is_pinhole:
-        from splat_densify.data.warp import warp  # loads Numba, which pinhole datasets can do without
+        from splat_densify.data.capture.warp import warp  # loads Numba, which pinhole datasets can do without
 
         source = np.array(image.resize(working_size(image.size, size), antialias))
         image = Image.fromarray(warp(source, _lens_map(lens), sharp))

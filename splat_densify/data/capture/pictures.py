@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
 
-from splat_densify.data.limits import MAX_PIXELS, check_limit
+from splat_densify.data.capture.limits import MAX_PIXELS, check_limit
 from splat_densify.errors import InputError
 
 Size = tuple[int, int]  # width, height

@@ -2,16 +2,28 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from splat_densify.data.colmap_model import decode_name
 from splat_densify.data.wording import some_of
 from splat_densify.errors import InputError
 
 _SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|webp|bmp|p[pgn]m|avif|jp2|hei[cf]|dng|exr)$", re.IGNORECASE)
-_PHOTO_FOLDER = re.compile(r"images(?:_(\d+))?", re.IGNORECASE)
+PHOTO_FOLDER = re.compile(r"images(?:_(\d+))?", re.IGNORECASE)
+
+
+def decode_name(raw: bytes) -> str:
+    """One spelling for a photo's name: composed accents and forward slashes.
+
+    COLMAP stores the bytes that the system gave it: UTF-8, or on older Windows the local code page.
+    """
+    try:
+        name = raw.decode("utf-8")
+    except UnicodeDecodeError:
+        name = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in raw)
+    return unicodedata.normalize("NFC", name).replace("\\", "/")
 
 
 def _spellings(name: str) -> tuple[str, ...]:
@@ -30,7 +42,7 @@ class Folder:
     def find(self, name: str, *, any_extension: bool = True) -> Path | None:
         """The file that `name` means. A name that leads through some images/ may also start from there."""
         parts = [part for part in name.split("/") if part not in ("", ".")]
-        starts = [0] + [i + 1 for i, part in enumerate(parts[:-1]) if _PHOTO_FOLDER.fullmatch(part)]
+        starts = [0] + [i + 1 for i, part in enumerate(parts[:-1]) if PHOTO_FOLDER.fullmatch(part)]
         found = (self._descend(parts[start:], any_extension) for start in starts)
         return next((path for path in found if path and path.is_file()), None)
 
@@ -66,45 +78,3 @@ class Folder:
                 for key in _spellings(decode_name(os.fsencode(entry))):
                     listing[key].append(entry)
         return self._listings[folder]
-
-
-def find_photo_folder(dataset: Path, model_folder: Path, names: Sequence[str]) -> tuple[Path, Folder]:
-    """The dataset's root, and the first likely folder with any of the photos: images/, images_2/, ..."""
-    roots = _roots(dataset, model_folder)
-    candidates = [(root, path) for root in roots for path in _photo_folders(root)]
-    for root, path in [*candidates, *zip(roots, roots, strict=True)]:
-        folder = Folder(path)
-        if any(folder.find(name) for name in names):
-            return dataset if root.resolve().is_relative_to(dataset.resolve()) else root, folder
-    expected = candidates[0][1] if candidates else roots[-1] / "images"
-    raise InputError(
-        f"None of the {len(names):,} photos that {model_folder} names ({some_of(names)}) is in {expected}. "
-        "Put them there under those names."
-    )
-
-
-def _roots(dataset: Path, model_folder: Path) -> list[Path]:
-    """The folders that may hold images/, nearest to the model first.
-
-    The undistorter writes images/ beside its own sparse/, and the distorted originals further up must not be
-    paired with that model. A path straight to a model leads up out of sparse/0 and colmap/.
-    """
-    top, model_folder = dataset.resolve(), model_folder.resolve()
-    if top in model_folder.parents:
-        between = model_folder.parents[: model_folder.parents.index(top)]
-        roots = [*(folder for folder in between if _photo_folders(folder)), dataset]
-    else:
-        roots = [dataset]
-    above = Path(os.path.abspath(dataset))  # noqa: PTH100 - a linked model belongs where the link is
-    is_model = top == model_folder
-    while not _photo_folders(above) and above != above.parent:
-        if not (is_model or above.name.lower() in ("sparse", "colmap")):
-            break
-        above, is_model = above.parent, False
-        roots.append(above)
-    return roots
-
-
-def _photo_folders(root: Path) -> list[Path]:
-    matches = ((_PHOTO_FOLDER.fullmatch(path.name), path) for path in root.glob("[iI]*"))
-    return [path for _, path in sorted((int(m[1] or 1), path) for m, path in matches if m and path.is_dir())]

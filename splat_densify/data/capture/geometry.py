@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from splat_densify.data.lenses import Lens
-from splat_densify.data.limits import MAX_COORDINATE
+from splat_densify.data.capture.lenses import Lens
+from splat_densify.data.capture.limits import MAX_COORDINATE
 from splat_densify.data.wording import counted, some_of
 
 _OUTLIER_DISTANCE = 100  # times the median distance from the scene's middle

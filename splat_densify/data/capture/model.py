@@ -1,20 +1,19 @@
-"""A COLMAP sparse model in memory, whichever format it came from."""
+"""A capture's cameras and sparse points in memory, whichever file format they came from."""
 
 import math
-import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from splat_densify.data.lenses import Lens
-from splat_densify.data.limits import MAX_COORDINATE
+from splat_densify.data.capture.lenses import Lens
+from splat_densify.data.capture.limits import MAX_COORDINATE
 from splat_densify.errors import InputError
 
 
 @dataclass(frozen=True)
 class Shot:
-    """What COLMAP calls an image: a photo's name, its lens and its world-to-camera pose."""
+    """A photo's name, its lens and its world-to-camera pose, with x right, y down and z forward."""
 
     name: str
     lens_id: int
@@ -47,22 +46,17 @@ class Model:
     colors: np.ndarray  # uint8 [P, 3]
 
 
-def decode_name(raw: bytes) -> str:
-    """One spelling for a photo's name: composed accents and forward slashes.
+@dataclass(frozen=True)
+class FoundModel:
+    """A model, where it lies, and what the user should know about how it was chosen and read."""
 
-    COLMAP stores the bytes that the system gave it: UTF-8, or on older Windows the local code page.
-    """
-    try:
-        name = raw.decode("utf-8")
-    except UnicodeDecodeError:
-        name = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in raw)
-    return unicodedata.normalize("NFC", name).replace("\\", "/")
+    folder: Path
+    model: Model
+    notes: tuple[str, ...]
 
 
-def check_model(model: Model, cameras_file: Path, images_file: Path) -> None:
-    """Refuse a model with no shots, or with a shot that cannot be rendered. Unused lenses do not matter."""
-    if not model.shots:
-        raise InputError(f"{images_file} holds no registered photos. Run COLMAP's mapper again.")
+def check_shots(model: Model, cameras_file: Path, images_file: Path) -> None:
+    """Refuse a model with a shot that cannot be rendered. Unused lenses do not matter."""
     names: set[str] = set()
     for shot in model.shots:
         if shot.name in names:

@@ -1,0 +1,59 @@
+"""The orderings and quantisations that the compact formats share."""
+
+import math
+
+import numpy as np
+
+from splat_densify.color import SH_C0
+from splat_densify.data.splats.arrays import Splats
+
+MAX_LOG_SCALE = 20
+CHUNK = 256  # neighbours that share their ranges in a compressed PLY
+
+
+def spatial_order(means: np.ndarray) -> np.ndarray:
+    """An order in which each chunk fills a small box: a k-d tree's leaves, which outliers do not upset."""
+    pending, leaves = [np.arange(len(means))], []
+    columns = np.ascontiguousarray(means.T, np.float64)
+    while pending:
+        rows = pending.pop()
+        if len(rows) <= CHUNK:
+            leaves.append(rows)
+        else:
+            points, cut = columns.take(rows, axis=1), math.ceil(len(rows) / CHUNK) // 2 * CHUNK
+            rows = rows[np.argpartition(points[np.ptp(points, axis=1).argmax()], cut)]
+            pending += [rows[cut:], rows[:cut]]
+    return np.concatenate(leaves)
+
+
+def smallest_three(quats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The largest component's index and, with its sign made positive, the others scaled to -1..1."""
+    quats = unit_quats(quats)
+    largest = np.abs(quats).argmax(axis=1)
+    is_largest = largest[:, None] == np.arange(4)
+    others = quats[~is_largest].reshape(-1, 3) * np.sign(quats[is_largest])[:, None]
+    return largest.astype(np.uint32), math.sqrt(2) * others
+
+
+def pack_bits(fractions: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:
+    """Columns in 0..1 as bit fields of one integer, the first column highest."""
+    packed = np.zeros(len(fractions), np.uint32)
+    for column, bits in zip(fractions.T, widths, strict=True):
+        packed = packed << bits | np.round(column.clip(0, 1) * (2**bits - 1)).astype(np.uint32)
+    return packed
+
+
+def unit_quats(quats: np.ndarray) -> np.ndarray:
+    return quats / np.linalg.norm(quats.astype(np.float64), axis=1, keepdims=True)
+
+
+def base_colors(splats: Splats) -> np.ndarray:
+    return 0.5 + SH_C0 * splats.sh0[:, 0]
+
+
+def opacity_column(splats: Splats) -> np.ndarray:
+    return 1 / (1 + np.exp(-splats.opacity_logits[:, None]))
+
+
+def to_bytes(values: np.ndarray) -> np.ndarray:
+    return np.round(values).clip(0, 255).astype(np.uint8)
