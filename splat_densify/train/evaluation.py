@@ -48,7 +48,7 @@ def evaluate(splats: Splats, dataset: Dataset, device: torch.device | str = "cpu
 @torch.no_grad()
 def display(gaussians: Mapping[str, Tensor], view: View) -> Tensor:
     """The image [H, W, 3] that a screen would show."""
-    return draw(gaussians, view)[0].clamp(0, 1)
+    return draw(gaussians, view).image.clamp(0, 1)
 
 
 def has_pixels(mask: Tensor | None) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,15 @@ from splat_densify.train.frame import NEAR_PLANE, Frame
 from splat_densify.train.views import View
 
 
+class Drawing(NamedTuple):
+    image: Tensor
+    """[H, W, 3], on black."""
+    alpha: Tensor
+    """[1, H, W, 1]."""
+    info: dict[str, Any]
+    """What gsplat's `rasterization` tells a strategy."""
+
+
 def draw(
     gaussians: Mapping[str, Tensor],
     view: View,
@@ -21,8 +30,8 @@ def draw(
     sh_degree: int | None = None,
     colors: Tensor | None = None,
     absgrad: bool = False,
-) -> tuple[Tensor, Tensor, dict[str, Any]]:
-    """The image [H, W, 3], alpha [1, H, W, 1] and gsplat's info, in classic mode on black.
+) -> Drawing:
+    """Render one view, in classic mode on black.
 
     `gaussians` has gsplat's names, with log scales and plain opacity logits. `sh_degree` defaults to all
     that they have; `colors` [N, D] are drawn in place of their own.
@@ -48,7 +57,7 @@ def draw(
         packed=False,
         absgrad=absgrad,
     )
-    return image.squeeze(0), alpha, info  # unlike image[0], squeeze has a backward that copies nothing
+    return Drawing(image.squeeze(0), alpha, info)  # unlike image[0], squeeze copies nothing in backward
 
 
 def finite_rows(gaussians: Mapping[str, Tensor]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections import ChainMap
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from splat_densify.train.averaging import TailAverage
 from splat_densify.train.baselines import DefaultDensifier, MCMCDensifier
 from splat_densify.train.densifier import Densifier, ScoreDensifier
 from splat_densify.train.frame import Frame, frame_of
+from splat_densify.train.learned import OpacityHead, learned_parts
 from splat_densify.train.model import draw, finite_rows, to_splats
 from splat_densify.train.ranks import ALONE, Ranks
 from splat_densify.train.rates import build_optimizers, build_schedule
@@ -51,18 +53,18 @@ class Trainer:
     ) -> None:
         self.dataset = dataset.with_max_size(settings.max_size)
         self.settings, self.ranks = settings, ranks
-        self.device = torch.empty(0, device=device).device  # with its index
+        self.device = torch.empty(0, device=device).device  # "cuda" becomes "cuda:0"
         tuning = settings.tuning
         self.frame = frame_of(self.dataset) if saved is None else Frame(**saved["frame"])
         self.extent = min(max(self.frame.radius, tuning.extent_min), tuning.extent_max)
         self.views = ViewFeed(self.dataset, self.frame, settings.seed, self.device, stride=ranks.count)
         self.updates_done = 0
 
-        self.head = ScalarScale(tuning.head_start).to(self.device) if settings.opacity_head else None
+        self.parts = learned_parts(settings, self.device)
         values = self.start_values() if saved is None else saved["params"]
         self.params = {name: Parameter(t.to(self.device, copy=True)) for name, t in values.items()}
-        # Strategies replace the entries of `params`, and must not see the head: it is not per-Gaussian.
-        self._learned = ChainMap(self.params, {} if self.head is None else {"head": self.head.scale})
+        # A live view and not a copy, because strategies replace the entries of `params`.
+        self._learned = ChainMap(self.params, *(part.parameters() for part in self.parts))
         self.optimizers = build_optimizers(self._learned, settings, self.extent)
         self.schedules = {name: build_schedule(name, o, settings) for name, o in self.optimizers.items()}
         self.sparsity = SHSparsity(self.optimizers["shN"], settings.sh_keep) if settings.sh_keep < 1 else None
@@ -72,11 +74,16 @@ class Trainer:
         if saved is not None:
             self._load(saved)
 
+    @property
+    def head(self) -> ScalarScale | None:
+        """The opacity head, if the run has one. A strategy needs it to read opacities."""
+        return next((part.module for part in self.parts if isinstance(part, OpacityHead)), None)
+
     def start_values(self) -> dict[str, Tensor]:
-        values = start_parameters(self.dataset, self.frame, self.settings)
-        if self.head is not None:
-            values["opacities"] /= self.settings.tuning.head_start
-        return values
+        values: Mapping[str, Tensor] = start_parameters(self.dataset, self.frame, self.settings)
+        for part in reversed(self.parts):
+            values = part.start_values(values)
+        return dict(values)
 
     def build_densifier(self) -> Densifier:
         optimizers = {name: self.optimizers[name] for name in self.params}
@@ -84,7 +91,7 @@ class Trainer:
         return kind(self.params, optimizers, self.settings, self.extent, self.head, self.ranks)
 
     def _build_average(self) -> TailAverage:
-        """It starts once the rows, and the support of sparse coefficients, have stopped changing."""
+        """Averaging starts after the last round, and after `sh_keep` has chosen its coefficients."""
         settings = self.settings
         start = max(
             settings.updates - settings.update_at(settings.tuning.average_last),
@@ -112,7 +119,7 @@ class Trainer:
 
     @property
     def sh_degree(self) -> int:
-        """The degree being trained. It reaches its last value when `sh_keep` takes effect, if not before."""
+        """The degree being trained. It rises in stages, and jumps to the highest when `sh_keep` acts."""
         every = self.settings.update_at(self.settings.tuning.sh_degree_every)
         if every == 0 or (self.sparsity is not None and self.sparsity.active):
             return self.settings.sh_degree
@@ -122,10 +129,11 @@ class Trainer:
         return {name: optimizer.param_groups[0]["lr"] for name, optimizer in self.optimizers.items()}
 
     def gaussians(self) -> dict[str, Tensor]:
-        """The parameters with the opacity head folded in."""
-        if self.head is None:
-            return {**self.params}
-        return {**self.params, "opacities": self.head(self.params["opacities"])}
+        """The Gaussians as they are drawn and exported: `params` with the learned parts folded in."""
+        gaussians: Mapping[str, Tensor] = self.params
+        for part in self.parts:
+            gaussians = part.fold(gaussians)
+        return dict(gaussians)
 
     @torch.no_grad()
     def splats(self) -> Splats:
@@ -215,25 +223,26 @@ class Trainer:
             "frame": dict(vars(self.frame)),
             "params": {name: param.detach() for name, param in self.params.items()},
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
-            **{name: part.state_dict() for name, part in self._parts().items()},
+            **{name: holder.state_dict() for name, holder in self._stateful().items()},
         }
 
     def _load(self, saved: dict[str, Any]) -> None:
         self.updates_done = saved["updates_done"]
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(saved["optimizers"][name])
-        for name, part in self._parts().items():
-            part.load_state_dict(saved[name])
+        for name, holder in self._stateful().items():
+            holder.load_state_dict(saved[name])
 
-    def _parts(self) -> dict[str, Any]:
-        parts: dict[str, Any] = {"densifier": self.densifier, "head": self.head, "sparsity": self.sparsity}
-        parts["average"] = self.average
-        parts |= {f"{name}_schedule": schedule for name, schedule in self.schedules.items()}
-        return {name: part for name, part in parts.items() if part is not None}
+    def _stateful(self) -> dict[str, Any]:
+        """Everything that saves itself through `state_dict`, under its key in the checkpoint."""
+        holders: dict[str, Any] = {"densifier": self.densifier, "average": self.average}
+        holders |= {part.name: part.module for part in self.parts}
+        holders |= {f"{name}_schedule": schedule for name, schedule in self.schedules.items()}
+        return holders if self.sparsity is None else holders | {"sparsity": self.sparsity}
 
 
 def _gradient(param: Tensor) -> Tensor:
-    """Zeros on a rank that the last, short update of a run leaves without a view."""
+    """The gradient, or zeros if this rank had no view, as happens in a short last update."""
     if param.grad is None:
         param.grad = torch.zeros_like(param)
     return param.grad

@@ -1,4 +1,5 @@
 import io
+from copy import deepcopy
 from dataclasses import replace
 
 import gsplat
@@ -10,9 +11,13 @@ from splat_densify.data.dataset import load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.densify import ScoreStrategy
 from splat_densify.errors import InputError
+from splat_densify.optim import ScalarScale
+from splat_densify.train import trainer as trainer_module
 from splat_densify.train.evaluation import display, evaluate
+from splat_densify.train.learned import LearnedPart, learned_parts
 from splat_densify.train.model import draw, from_splats
 from splat_densify.train.trainer import Trainer
+from splat_densify.train.tuning import Tuning
 from tests.train.runs import STRATEGIES, finish, trainer_for, with_photos, write_masks
 
 LEFT = slice(0, 16)
@@ -130,7 +135,7 @@ def test_sparsity_holds_its_share_while_training_goes_on(dataset, device):
         trainer.step()
     before = trainer.params["shN"].detach().clone()
     after = finish(trainer).params["shN"]
-    assert before.count_nonzero() == pytest.approx(0.2 * before.numel(), abs=2)
+    assert before.count_nonzero().item() == pytest.approx(0.2 * before.numel(), abs=2)
     assert torch.equal(before != 0, after != 0)
     assert not torch.equal(before, after)
 
@@ -234,3 +239,23 @@ def test_a_step_outside_rounds_never_waits_for_the_device(tiny, tmp_path, monkey
     if flags.get("strategy") != "none":
         with pytest.raises((RuntimeError, NotImplementedError), match=r"(?i)meta|data"):
             trainer.step()  # the first round, which has to read values
+
+
+def test_a_second_learned_part_is_trained_and_saved_like_the_head(dataset, monkeypatch):
+    class Tint(LearnedPart):
+        def fold(self, gaussians):
+            return {**gaussians, "sh0": self.module(gaussians["sh0"])}
+
+    def parts(settings, device):
+        return [*learned_parts(settings, device), Tint("tint", ScalarScale(1.0))]
+
+    monkeypatch.setattr(trainer_module, "learned_parts", parts)
+    monkeypatch.setattr(Tuning, "tint_rate", 0.01, raising=False)
+    trainer = trainer_for(dataset)
+    for _ in range(6):
+        trainer.step()
+    restored = Trainer(dataset, trainer.settings, saved=deepcopy(trainer.state_dict()))
+    assert same(finish(restored), finish(trainer))
+    tint = trainer.parts[1].module.scale
+    assert restored.parts[1].module.scale == tint != 1
+    assert torch.equal(trainer.gaussians()["sh0"], tint * trainer.params["sh0"])
