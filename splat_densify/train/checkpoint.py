@@ -11,8 +11,7 @@ import torch
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
 from splat_densify.train.memory import is_out_of_memory
-
-FORMAT = 1
+from splat_densify.train.upgrade import FORMAT, NewerCheckpoint, upgrade
 
 
 def save_checkpoint(path: Path, contents: dict[str, Any]) -> None:
@@ -34,11 +33,7 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
         contents = torch.load(path, map_location="cpu", weights_only=True)
         if not isinstance(contents, dict):
             raise TypeError(f"it holds a {type(contents).__name__}")
-        if contents["format"] > FORMAT:
-            raise InputError(
-                f"The checkpoint {path} has format {contents['format']}, and this version reads up to "
-                f"{FORMAT}. Upgrade splat-densify to resume it."
-            )
+        upgrade(contents)
     return contents
 
 
@@ -47,6 +42,10 @@ def reading(path: Path) -> Iterator[None]:
     """Within this block, which uses the contents of a checkpoint, any failure means that it is damaged."""
     try:
         yield
+    except NewerCheckpoint as error:
+        raise InputError(
+            f"The checkpoint {path} has {error}. Upgrade splat-densify and gsplat to resume it."
+        ) from None
     except PermissionError as error:
         raise InputError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
     except Exception as error:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_t
 
 from tyro.conf import FlagConversionOff, Positional, Suppress, arg
 
+from splat_densify.choices import AggregatorName, ScalerName, ScoreName, SplitName
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
 
@@ -23,12 +24,9 @@ MAX_GAUSSIANS = 50_000_000
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 StrategyName = Literal["score", "gsplat-default", "gsplat-absgrad", "gsplat-mcmc", "none"]
-ScalerName = Literal["linear", "sqrt", "log"]
-ScoreName = Literal["peak", "sensitivity", "error", "importance", "random", "none"]
-SplitName = Literal["long-axis", "classic"]
+ScoreFlag = Literal[ScoreName, "none"]  # the strategy's own field takes None for "none"
 OptimizerName = Literal["rmsprop", "adam"]
 ScheduleName = Literal["resetting", "triangular", "exponential"]
-AggregatorName = Literal["mean", "sum", "pcgrad", "upgrad"]
 
 _T = TypeVar("_T")
 _Auto = Annotated[_T | None, arg(help_behavior_hint="")]  # The help itself says what None stands for.
@@ -36,7 +34,7 @@ _Auto = Annotated[_T | None, arg(help_behavior_hint="")]  # The help itself says
 
 @dataclass(frozen=True, kw_only=True)
 class _CommonFlags:
-    """A base class of their own puts these first in the help."""
+    """The flags that most runs need. They are in a base class so that the help lists them first."""
 
     dataset: Annotated[Positional[Path], arg(metavar="DATASET")]
     """A COLMAP dataset: a folder with photos and a sparse model."""
@@ -70,7 +68,7 @@ class TrainConfig(DatasetOptions, _CommonFlags):
     """How a score maps to a growth threshold. Default: ScoreStrategy's."""
     alpha: _Auto[float] = None
     """Raise it to favour high scores more; 0 ignores them. Default: one that suits the score."""
-    score: _Auto[ScoreName] = None
+    score: _Auto[ScoreFlag] = None
     """What makes a Gaussian worth growing. Default: importance with --importance, else ScoreStrategy's."""
     split: _Auto[SplitName] = None
     """How a Gaussian becomes two. Default: ScoreStrategy's."""
@@ -134,7 +132,7 @@ def flag(name: str) -> str:
 
 
 def _checked(config: TrainConfig) -> TrainConfig:
-    """With plain Python values, too: a NumPy scalar in a checkpoint could not be loaded again."""
+    """Check every value and make it plain Python: a checkpoint with a NumPy scalar could not be loaded."""
     hints = {name: hint for name, hint in get_type_hints(TrainConfig).items() if name not in _NOT_FLAGS}
     config = replace(config, **{n: _typed(getattr(config, n), hint, flag(n)) for n, hint in hints.items()})
     for name, (low, high) in _RANGES.items():

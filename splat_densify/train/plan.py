@@ -16,7 +16,7 @@ from splat_densify.train.settings import Settings, explain, resolve
 from splat_densify.train.tuning import Tuning
 
 _FOLDERS = ("model", "masks", "importance")
-_CHOICES = ("test_every", "skip_missing")
+_CHOICES = tuple(f.name for f in fields(DatasetOptions) if f.name not in (*_FOLDERS, "max_size"))
 
 
 @dataclass(frozen=True)

@@ -7,21 +7,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from splat_densify.choices import AggregatorName, ScalerName, SplitName
 from splat_densify.data.dataset import Dataset
 from splat_densify.densify import ScoreStrategy
 from splat_densify.densify.scores import NAMED_SCORES
 from splat_densify.errors import InputError
-from splat_densify.train.config import (
-    AggregatorName,
-    OptimizerName,
-    ScalerName,
-    ScheduleName,
-    ScoreName,
-    SplitName,
-    StrategyName,
-    TrainConfig,
-    flag,
-)
+from splat_densify.train.config import OptimizerName, ScheduleName, ScoreFlag, StrategyName, TrainConfig, flag
 from splat_densify.train.memory import most_gaussians, total_bytes
 from splat_densify.train.tuning import Tuning, tuning_for
 
@@ -34,7 +25,10 @@ _SET_BY_THE_TRAINER = (
 
 @dataclass(frozen=True)
 class Settings:
-    """The fields are those of `TrainConfig`. Checkpoints store them: new defaults cannot alter a run."""
+    """The fields are those of `TrainConfig`. Checkpoints store them, so new defaults cannot alter a run.
+
+    A new field needs an entry in `upgrade.OLD_VALUES`.
+    """
 
     steps: int
     budget: int
@@ -43,7 +37,7 @@ class Settings:
     strategy: StrategyName
     scaler: ScalerName
     alpha: float
-    score: ScoreName
+    score: ScoreFlag
     split: SplitName
     recycle: float
     optimizer: OptimizerName
@@ -74,7 +68,7 @@ class Settings:
 
 
 class _Capacity(NamedTuple):
-    """What a kind of device gets through in minutes."""
+    """Bounds on the automatic choices, so that a default run on this kind of device takes minutes."""
 
     max_size: int
     fewest_steps: int
@@ -117,8 +111,13 @@ def resolve(
         sh_degree=config.sh_degree,
         sh_keep=config.sh_keep,
         tuning=tuning_for(config.strategy, steps, max_size, config.tuning),
-        strategy_fields={name: value for name, value in strategy.items() if name not in _SET_BY_THE_TRAINER},
+        strategy_fields={name: strategy[name] for name in stored_strategy_fields()},
     )
+
+
+def stored_strategy_fields() -> list[str]:
+    """The names in `Settings.strategy_fields`."""
+    return [f.name for f in fields(ScoreStrategy) if f.init and f.name not in _SET_BY_THE_TRAINER]
 
 
 def explain(config: TrainConfig, settings: Settings, dataset: Dataset) -> list[str]:

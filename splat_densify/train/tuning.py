@@ -1,6 +1,7 @@
 """Every tuned number of the trainer.
 
 Points in time are shares of the run. Lengths are shares of the scene's extent (see `frame.py`).
+A new field needs an entry in `upgrade.OLD_VALUES`, so that older checkpoints resume as they began.
 """
 
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from splat_densify.errors import InputError
 from splat_densify.train.config import StrategyName, typed_table
 
 _STANDARD_STEPS, _STANDARD_SIZE = 30_000, 1300
-_FEWEST_VIEWS_A_ROUND = 10  # with fewer, a strategy without a cap splits faster than errors can fall
+_FEWEST_VIEWS_A_ROUND = 10  # or an uncapped strategy splits again before the last split has helped
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,11 @@ class Tuning:
     sh0_rate: float = 2.5e-3
     shN_rate: float = 1.25e-4
     head_rate: float = 1e-3
-    # What would be left of a rate at the end of the run without a reset.
+    # The share of its start rate that a rate decays to by the end, if it is never reset.
     means_decay: float = 0.02
     decay: float = 1.0
-    # `resetting`: when the decay is wound back, and by what share. `triangular`: falls and rises in a run.
+    # The `resetting` schedule undoes the share `rate_rewind` of the decay at `rate_reset_at`.
+    # The `triangular` one falls or rises `triangle_legs` times in a run.
     rate_reset_at: float = 0.6
     rate_rewind: float = 0.5
     triangle_legs: int = 5
@@ -48,12 +50,12 @@ class Tuning:
     extent_min: float = 0.25
     extent_max: float = 4.0
 
-    # The loss. `alpha_weight` is for photos with an alpha channel; the penalties weigh the mean of each.
+    # The loss. `alpha_weight` is for photos with alpha. The penalties multiply the mean opacity and scale.
     ssim_weight: float = 0.2
     alpha_weight: float = 0.5
     opacity_penalty: float = 0.0
     scale_penalty: float = 0.0
-    # One more SH degree this often; the `sh_keep` support is fixed at `sparsify_at`.
+    # The SH degree rises by one this often. `sh_keep` chooses its non-zero coefficients at `sparsify_at`.
     sh_degree_every: float = 1 / 30
     sparsify_at: float = 0.8
 
@@ -109,15 +111,15 @@ def _for_length(haste: float) -> Tuning:
 
 
 def _for_strategy(tuning: Tuning, strategy: StrategyName, haste: float, max_size: int) -> Tuning:
-    """Near the standard length the baselines refine as in gsplat's own trainer, else as tuned here."""
+    """gsplat's strategies get its trainer's settings above 15,000 steps, and tuned ones in shorter runs."""
     standard = haste < 2
     if strategy in ("gsplat-default", "gsplat-absgrad"):
         threshold = 2e-4 if strategy == "gsplat-default" else 8e-4
         tuning = replace(tuning, refine_start=min(haste / 60, 0.05), refine_every=min(haste / 300, 1 / 40))
         if standard:
             return replace(tuning, refine_stop=0.5, grow_gradient=threshold, opacity_reset_every=0.1)
-        # A gradient is measured in half images, so small photos need a higher threshold. A short run does
-        # not recover from opacity resets, nor from losing the large Gaussians that paint the background.
+        # gsplat's screen gradients take half the image as their unit of length, and come out larger in small
+        # photos. A short run recovers neither from opacity resets nor from losing its large Gaussians.
         threshold *= max(_STANDARD_SIZE / max_size, 1) ** 1.4
         return replace(tuning, grow_gradient=threshold, prune_large_after=1.0)
     if strategy == "gsplat-mcmc":

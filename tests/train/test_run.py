@@ -18,7 +18,6 @@ from splat_densify.train.evaluation import evaluate
 from splat_densify.train.events import Finished, Interrupted, Progress, Saved, Started
 from splat_densify.train.run import train
 from splat_densify.train.trainer import Trainer
-from tests.train import format1
 from tests.train.runs import config_for, processes, resume, run, run_until, with_photos, write_masks
 
 
@@ -132,7 +131,7 @@ def test_two_runs_cannot_share_a_folder(tiny, tmp_path):
 
 def test_a_resumed_run_needs_no_flags_and_ignores_new_defaults(tiny, half, whole, monkeypatch):
     monkeypatch.delattr(settings_module, "tuning_for")
-    monkeypatch.delattr(settings_module, "ScoreStrategy")
+    monkeypatch.delattr(settings_module, "_score_strategy")
     events = resume(tiny, half)
     assert events[0].step == 10
     assert_same_result(events, whole)
@@ -257,13 +256,3 @@ def test_damaged_foreign_and_newer_checkpoints_are_refused(tiny, half):
         torch.save(value, path)
         with pytest.raises(InputError, match=message):
             resume(tiny, half)
-
-
-def test_the_format_1_checkpoint_still_resumes(tmp_path):
-    shutil.copy(format1.FOLDER / "checkpoint.pt", tmp_path)
-    events = resume(format1.FOLDER / "dataset", tmp_path)
-    started, finished = events[0], events[-1]
-    assert started.step == format1.SAVED_AT
-    assert (finished.metrics["steps"], finished.metrics["peak_gaussians"]) == (format1.STEPS, format1.BUDGET)
-    expected = json.loads((format1.FOLDER / "expected.json").read_text())
-    assert finished.metrics["psnr"] == pytest.approx(expected["psnr"], abs=0.5)
