@@ -99,7 +99,7 @@ Display = PlainDisplay | LiveDisplay
 
 @contextmanager
 def open_display() -> Iterator[Display]:
-    """The display that suits stdout. A live one leaves nothing behind."""
+    """The display that suits stdout. A live one erases itself at the end."""
     console = Console(markup=False, highlight=False, emoji=False)
     if not (is_main_rank() and console.file.isatty() and console.is_interactive):
         yield PlainDisplay()

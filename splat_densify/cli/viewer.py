@@ -77,7 +77,7 @@ class Viewer:
         self._caption.content = f"**{len(splats):,}** Gaussians{remark}"
 
     def follow(self, snapshot: Callable[[], Splats], remark: str) -> None:
-        """Show a changing scene: only to someone, at most once a second, in at most a tenth of the time."""
+        """Update a connected browser, at most once a second and using at most a tenth of the run's time."""
         start = time.monotonic()
         if self._server.get_clients() and start >= self._next_update:
             self.show(snapshot(), remark)

@@ -24,11 +24,11 @@ class Frame:
     unit: float
     """The typical distance from a camera to what it sees."""
     radius: float
-    """Of the camera path, in units."""
+    """The radius of the camera path, in multiples of `unit`."""
 
     @property
     def offset(self) -> np.ndarray:
-        """What exported positions leave out: nothing, unless float32 could not hold them."""
+        """What is subtracted from exported positions: zero, unless they are too large for float32."""
         center = np.array(self.center)
         return center if np.abs(center).max() > _FARTHEST_WITHOUT_OFFSET * self.unit else np.zeros(3)
 
@@ -59,7 +59,7 @@ def frame_of(dataset: Dataset) -> Frame:
 
 
 def evenly_spaced(items: Sequence, count: int) -> list:
-    """Up to `count` of the items, from the middles of equal stretches."""
+    """Cut the items into `count` equal parts, and take the middle item of each."""
     count = min(count, len(items))
     return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 

@@ -12,7 +12,10 @@ from splat_densify.train.settings import Settings
 
 
 def build_optimizers(params: Mapping[str, Tensor], settings: Settings, extent: float) -> dict[str, Optimizer]:
-    """One a parameter. With V views an update, rates grow by sqrt(V) and averages forget V times as fast."""
+    """An optimiser for each parameter.
+
+    With V views in an update, rates grow by sqrt(V) and running averages forget V times as fast.
+    """
     tuning, views = settings.tuning, settings.views_per_step
     rates = {name: getattr(tuning, f"{name}_rate") * math.sqrt(views) for name in params}
     rates["means"] *= extent
@@ -31,6 +34,7 @@ def build_schedule(name: str, optimizer: Optimizer, settings: Settings) -> LRSch
         reset = settings.update_at(tuning.rate_reset_at)
         return ExponentialResettingLR(optimizer, gamma, reset, rewind=tuning.rate_rewind)
     if settings.schedule == "triangular":
-        rate = optimizer.param_groups[0]["lr"]  # the peaks follow the same decay, the troughs lie at its end
+        # The peaks decay over the run, and every trough lies at the fully decayed rate.
+        rate = optimizer.param_groups[0]["lr"]
         return TriangularLR(optimizer, updates / tuning.triangle_legs, rate * decay, rate, gamma**3)
     return ExponentialLR(optimizer, gamma)

@@ -79,7 +79,7 @@ class _Run:
         self.ranks.from_first(lambda: self.folder.begin(trainer.dataset.root))
         with StopRequest() as stop:
             if trainer.steps_done == 0:
-                self._save()  # first of all files, so that whatever the folder holds can be resumed
+                self._save()  # before any other file, so that the folder can always be resumed
             self.ranks.from_first(lambda: self.folder.write_json("config.json", self._description()))
             yield from self._tell(
                 Started(
@@ -125,7 +125,7 @@ class _Run:
         return signal
 
     def _probe_interval(self, log_interval: int) -> int:
-        """A multiple of the log's interval; in a short run, long enough for probing to cost little."""
+        """Updates between PSNR probes: a multiple of the log's interval, long enough to cost little."""
         updates = max(self.settings.updates // _PSNR_PROBES, 50 // self.settings.views_per_step)
         return max(updates // log_interval, 1) * log_interval
 

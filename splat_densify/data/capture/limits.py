@@ -7,7 +7,7 @@ from splat_densify.errors import InputError
 MAX_PHOTOS = 1_000_000
 MAX_POINTS = 100_000_000
 MAX_PIXELS = 500_000_000  # of one photo
-MAX_COORDINATE = 1e15  # float64 cannot tell neighbours apart beyond it, and its square still fits float32
+MAX_COORDINATE = 1e15  # beyond it float64 is too coarse for a scene; its square still fits float32
 
 
 def check_limit(path: Path, count: int, limit: int, things: str) -> None:

@@ -12,7 +12,7 @@ from PIL import Image
 from splat_densify.data.capture.lenses import Lens, Plane
 from splat_densify.data.capture.pictures import Size
 
-_ZOOMS = np.linspace(1, 1.1, 101)  # a frame is cropped by up to a tenth rather than left with blank pixels
+_ZOOMS = np.linspace(1, 1.1, 101)  # zooming in by up to a tenth is preferred to leaving blank pixels
 _MAP_NODES = 257  # along each side; interpolating between them errs by millionths of the width
 _OVERSAMPLING = 2  # interpolation blurs only the top octave, which the last reduction then discards
 
@@ -26,7 +26,7 @@ def intrinsics(lens: Lens, size: Size) -> np.ndarray:
 
 
 def working_size(source: Size, result: Size) -> Size:
-    """The size at which a picture holds all that matters for the result."""
+    """The size to decode and undistort at: the source's, held between the result's and twice that."""
     width, height = (min(max(own, out), _OVERSAMPLING * out) for own, out in zip(source, result, strict=True))
     return width, height
 

@@ -53,6 +53,6 @@ def encode_spz(splats: Splats) -> Encoded:
 
 
 def _fraction_bits(reach: np.ndarray) -> int:
-    """The finest fixed point that holds every position, but for strays that would coarsen all the rest."""
+    """The most fraction bits that still hold the positions. Far strays are given up to keep precision."""
     needed = min(reach.max(), 256 * np.quantile(reach, 0.9) or math.inf)
     return min(max(23 - math.frexp(needed * 1.001)[1], 0), 23)
