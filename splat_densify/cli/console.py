@@ -48,8 +48,8 @@ def warn(text: str) -> None:
 def complain(text: str) -> None:
     """Print an error on stderr.
 
-    Most errors strike every rank, and torchrun ends the others as soon as one exits. So the other ranks wait
-    for rank 0 to report, and speak only if they are still alive then.
+    Rank 0 reports errors that all ranks have, and those that the trainer relays from another rank. torchrun
+    ends every rank as soon as one exits, so the others wait for that and print only if they are still alive.
     """
     if is_main_rank():
         _write(f"error: {text}", sys.stderr)

@@ -1,8 +1,12 @@
 """Choosing where to train, and saying why."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import torch
+from filelock import FileLock
 
 from splat_densify.errors import InputError
 from splat_densify.render import rasterization
@@ -31,14 +35,32 @@ def cuda_problem(device: torch.device | None = None) -> str | None:
     if not torch.cuda.is_available():
         return "PyTorch finds no NVIDIA GPU with a working driver"
     processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if processes > torch.cuda.device_count():  # all of them must give the same answer, or they never meet
+    if processes > torch.cuda.device_count():
         return f"this machine has fewer GPUs than its {processes} processes"
     try:
-        trial_render(device)
+        with _one_build_at_a_time():
+            trial_render(device)
     except Exception as error:  # a missing or failed build of gsplat's extension can raise anything
         detail = str(error).strip().partition("\n")[0][:200]
         return f"gsplat's CUDA extension failed a trial render ({type(error).__name__}: {detail})"
     return None
+
+
+@contextmanager
+def _one_build_at_a_time() -> Iterator[None]:
+    """gsplat builds its extension on first use, and starts by deleting what another process is building.
+
+    The lock lies beside torch's build folders, so it covers every process that shares them. The system frees
+    it when its holder dies.
+    """
+    from torch.utils.cpp_extension import get_default_build_root
+
+    folder = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or get_default_build_root())
+    with ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):  # a prebuilt gsplat needs neither the folder nor a lock
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(folder / "gsplat_build.lock"))
+        yield
 
 
 def trial_render(device: torch.device | str) -> None:

@@ -9,7 +9,6 @@ import torch
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
-from splat_densify.train.checkpoint import reading
 from splat_densify.train.config import TrainConfig, flag, typed_table
 from splat_densify.train.ranks import Ranks
 from splat_densify.train.settings import Settings, explain, resolve
@@ -50,15 +49,14 @@ def new_plan(config: TrainConfig, device: torch.device, ranks: Ranks) -> Plan:
     return _checked(Plan(config.dataset, dataset, plain, settings, config.save_every, tuple(notes)), ranks)
 
 
-def resumed_plan(config: TrainConfig, checkpoint: Path, saved: dict[str, Any], ranks: Ranks) -> Plan:
+def resumed_plan(config: TrainConfig, saved: dict[str, Any], ranks: Ranks) -> Plan:
     """The stored plan. Only `save_every`, the device and the places of the dataset's folders may change."""
-    with reading(checkpoint):
-        plan = saved["plan"]
-        settings, stored = Settings.from_dict(plan["settings"]), plan["options"]
-        fingerprint, save_every = plan["fingerprint"], config.save_every or plan["save_every"]
-        options = {name: stored[name] for name in _CHOICES}
-        for name in _FOLDERS:
-            options[name] = getattr(config, name) or (stored[name] and _find(stored[name], config.dataset))
+    plan = saved["plan"]
+    settings, stored = Settings.from_dict(plan["settings"]), plan["options"]
+    fingerprint, save_every = plan["fingerprint"], config.save_every or plan["save_every"]
+    options = {name: stored[name] for name in _CHOICES}
+    for name in _FOLDERS:
+        options[name] = getattr(config, name) or (stored[name] and _find(stored[name], config.dataset))
     _refuse_conflicts(config, settings, stored)
     dataset = _load(config.dataset, options, ranks)
     if dataset.fingerprint != fingerprint:
@@ -73,7 +71,7 @@ def resumed_plan(config: TrainConfig, checkpoint: Path, saved: dict[str, Any], r
 
 
 def _load(path: Path, options: dict[str, Any], ranks: Ranks) -> Dataset:
-    dataset = load_dataset(path, DatasetOptions(**options))
+    dataset = ranks.on_each(lambda: load_dataset(path, DatasetOptions(**options)))
     if not dataset.train:
         raise InputError(
             f"--test-every {options['test_every']} holds out every photo of {path}, which leaves none to "

@@ -11,7 +11,8 @@ import torch
 from splat_densify import __version__
 from splat_densify.errors import InputError
 from splat_densify.kernels.threads import reserve_cores
-from splat_densify.train.checkpoint import reading
+from splat_densify.train.agreement import agree_on_device, refuse_other_flags
+from splat_densify.train.checkpoint import restoring
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.device import choose_device
 from splat_densify.train.evaluation import evaluate
@@ -37,6 +38,8 @@ def train(config: TrainConfig) -> Generator[Event, None, None]:
     device, reason = choose_device(config.device)
     with ExitStack() as stack:
         ranks = stack.enter_context(join_ranks(device))
+        device, reason = agree_on_device(config.device, device, reason, ranks)
+        refuse_other_flags(config, ranks)
         folder = stack.enter_context(closing(RunFolder(config)))
         if device.type == "cpu":
             stack.enter_context(reserve_cores())
@@ -55,11 +58,10 @@ def _prepare(config: TrainConfig, folder: RunFolder, device: torch.device, ranks
     if saved is None:
         plan = new_plan(config, device, ranks)
         return _Run(plan, Trainer(plan.dataset, plan.settings, device, ranks=ranks), folder)
-    plan = resumed_plan(config, folder.checkpoint, saved, ranks)
-    with reading(folder.checkpoint):
-        run = _Run(
-            plan, Trainer(plan.dataset, plan.settings, device, ranks=ranks, saved=saved["trainer"]), folder
-        )
+    plan = resumed_plan(config, saved, ranks)
+    trainer = Trainer(plan.dataset, plan.settings, device, ranks=ranks, saved=saved["trainer"])
+    run = _Run(plan, trainer, folder)
+    with restoring():
         run.journal.load_state_dict(saved["journal"])
     return run
 
@@ -73,9 +75,8 @@ class _Run:
 
     def events(self, device_reason: str) -> Iterator[Event]:
         trainer = self.trainer
-        trainer.views.preload(
-            range(trainer.steps_done + self.ranks.index, self.settings.steps, self.ranks.count)
-        )
+        own_steps = range(trainer.steps_done + self.ranks.index, self.settings.steps, self.ranks.count)
+        self.ranks.on_each(lambda: trainer.views.preload(own_steps))
         self.ranks.from_first(lambda: self.folder.begin(trainer.dataset.root))
         with StopRequest() as stop:
             if trainer.steps_done == 0:

@@ -16,6 +16,7 @@ from splat_densify.optim import GradientAccumulator, ScalarScale, SHSparsity
 from splat_densify.render import photometric_loss
 from splat_densify.train.averaging import TailAverage
 from splat_densify.train.baselines import DefaultDensifier, MCMCDensifier
+from splat_densify.train.checkpoint import restoring
 from splat_densify.train.densifier import Densifier, ScoreDensifier
 from splat_densify.train.frame import Frame, frame_of
 from splat_densify.train.learned import OpacityHead, learned_parts
@@ -72,7 +73,8 @@ class Trainer:
         self.average = self._build_average()
         self._accumulator = GradientAccumulator(self._learned, settings.aggregator)
         if saved is not None:
-            self._load(saved)
+            with restoring():
+                self._load(saved)
 
     @property
     def head(self) -> ScalarScale | None:

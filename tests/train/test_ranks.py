@@ -1,10 +1,12 @@
 """Real processes that talk through gloo on the loopback interface."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 from unittest.mock import patch
 
 import numpy as np
@@ -16,7 +18,7 @@ from splat_densify.data.dataset import load_dataset
 from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
 from splat_densify.train.events import Finished, Interrupted
-from splat_densify.train.ranks import ALONE, Ranks
+from splat_densify.train.ranks import ALONE, LostContact, Ranks
 from splat_densify.train.run import train
 from splat_densify.train.settings import resolve
 from splat_densify.train.trainer import Trainer
@@ -31,6 +33,12 @@ CASES = {
     "upgrad": {"steps": 24, "views_per_step": 2, "aggregator": "upgrad"},
     "default": {"steps": 24, "views_per_step": 2, "strategy": "gsplat-default"},
     "mcmc": {"steps": 24, "views_per_step": 2, "strategy": "gsplat-mcmc"},
+}
+# What the second rank alone is given, and what both must then say.
+OTHER_FLAGS = {
+    "saves": ({"save_every": 3}, "--save-every is not given on rank 0 and 3 on rank 1"),
+    "split": ({"test_every": 2}, "--test-every is 8 on rank 0 and 2 on rank 1"),
+    "tuning": ({"tuning": {"fade": 0.1}}, "[tuning] fade is not given on rank 0 and 0.1 on rank 1"),
 }
 
 
@@ -98,12 +106,17 @@ def everything(rank, tiny, folder):
     seen["updates"] = {name: first_update(tiny, Ranks(rank, 2), name) for name in AGGREGATORS}
     seen["taken"] = refusal(tiny, folder / "score")
     seen["idle"] = refusal(tiny, folder / "idle", views_per_step=1)
+    seen["photo"] = refusal(folder / "truncated" if rank else tiny, folder / "photo")
+    for name, (flags, _) in OTHER_FLAGS.items():
+        seen[name] = refusal(tiny, folder / name, **(flags if rank else {}))
     return seen
 
 
 @pytest.fixture(scope="module")
 def pair(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
+    photo = shutil.copytree(tiny, folder / "truncated") / "images" / "view_003.png"
+    photo.write_bytes(photo.read_bytes()[:200])
     return folder, on_two_ranks(everything, tiny, folder)
 
 
@@ -146,6 +159,69 @@ def test_refusals_reach_every_rank(pair):
     for rank in (0, 1):
         assert "already holds a run" in seen[rank]["taken"]
         assert "without a view" in seen[rank]["idle"]
+
+
+def test_a_photo_that_is_bad_on_one_rank_is_named_by_both(pair):
+    folder, seen = pair
+    assert seen[0]["photo"] == seen[1]["photo"]
+    assert seen[0]["photo"].startswith(
+        f"On rank 1: {folder / 'truncated/images/view_003.png'} cannot be read"
+    )
+
+
+@pytest.mark.parametrize("name", OTHER_FLAGS)
+def test_ranks_with_different_flags_are_refused_before_anything_is_written(pair, name):
+    folder, seen = pair
+    assert seen[0][name] == seen[1][name]
+    assert OTHER_FLAGS[name][1] in seen[0][name]
+    assert not (folder / name).exists()
+
+
+@pytest.mark.parametrize(
+    ("error", "lost"),
+    [
+        (RuntimeError("[third_party/gloo/gloo/transport/tcp/pair.cc:547] Connection closed by peer"), True),
+        (dist.DistBackendError("NCCL communicator was aborted"), True),
+        (RuntimeError("CUDA error: an illegal memory access was encountered"), False),
+        (RuntimeError("The size of tensor a (3) must match the size of tensor b (4)"), False),
+    ],
+)
+def test_only_a_failure_to_communicate_is_lost_contact(error, lost):
+    with pytest.raises(LostContact if lost else RuntimeError), Ranks(0, 2).contact():
+        raise error
+
+
+def trouble_on_one(rank, tiny, folder, ports):
+    """Runs that each make their own process group, as the command does."""
+    seen = {}
+    # The first rank has a working GPU and the second has none.
+    choice = (torch.device("cpu"), "No GPU.") if rank else (torch.device("cuda", 0), "A GPU.")
+    with patch("splat_densify.train.run.choose_device", return_value=choice):
+        events = run(tiny, folder / "auto", device="auto", steps=4)
+        seen["auto"] = [(event.device, event.notes[0]) for event in events[:1]]
+        os.environ["MASTER_PORT"] = ports[0]
+        seen["cuda"] = refusal(tiny, folder / "cuda", device="auto" if rank else "cuda")
+    os.environ["MASTER_PORT"] = ports[1]
+    failing = patch.object(Trainer, "loss", side_effect=InputError("a.png has changed."))
+    with failing if rank else nullcontext():
+        seen["midway"] = refusal(tiny, folder / "midway")
+    return seen
+
+
+@pytest.fixture(scope="module")
+def troubled(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("troubled")
+    return on_two_ranks(trouble_on_one, tiny, folder, [free_port(), free_port()])
+
+
+def test_one_rank_without_a_gpu_sends_all_to_the_cpu_unless_cuda_was_asked_for(troubled):
+    assert troubled[0]["auto"] == [("cpu", 'Using the CPU on every rank, because rank 1 reports: "No GPU."')]
+    for rank in (0, 1):
+        assert troubled[rank]["cuda"].startswith('Rank 0 has --device cuda, but rank 1 reports: "No GPU."')
+
+
+def test_the_first_rank_reports_why_another_left_in_the_middle(troubled):
+    assert troubled[0]["midway"] == "On rank 1: a.png has changed."
 
 
 def second_dies(rank, tiny, out):

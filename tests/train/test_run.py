@@ -4,6 +4,7 @@ import os
 import resource
 import shutil
 import signal
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -251,8 +252,28 @@ def test_damaged_foreign_and_newer_checkpoints_are_refused(tiny, half):
         (torch.zeros(3), "damaged"),
         ({"format": 1, "path": path}, "damaged"),
         (saved | {"trainer": {}}, "damaged"),
+        (saved | {"trainer": saved["trainer"] | {"params": 3}}, "damaged.*params is of type int"),
+        (saved | {"trainer": saved["trainer"] | {"average": {}}}, "damaged: it lacks the entry 'count'"),
+        (saved | {"journal": {"history": []}}, "damaged: it lacks the entry 'seconds'"),
         (saved | {"format": 2}, "has format 2.*Upgrade"),
     ]:
         torch.save(value, path)
         with pytest.raises(InputError, match=message):
             resume(tiny, half)
+
+
+@pytest.mark.parametrize("where", ["build_densifier", "_load"])
+@pytest.mark.parametrize(
+    "error", [RuntimeError("CUDA error: unspecified launch failure"), ValueError("a bug")]
+)
+def test_a_failure_while_resuming_is_not_blamed_on_the_checkpoint(tiny, half, monkeypatch, where, error):
+    monkeypatch.setattr(Trainer, where, Mock(side_effect=error))
+    with pytest.raises(type(error)) as caught:
+        resume(tiny, half)
+    assert caught.value is error
+
+
+def test_a_checkpoint_that_the_system_cannot_read_is_not_called_damaged(tiny, half, monkeypatch):
+    monkeypatch.setattr(torch, "load", Mock(side_effect=OSError(errno.EIO, "Input/output error")))
+    with pytest.raises(InputError, match=r"^Cannot read the checkpoint .*: Input/output error\.$"):
+        resume(tiny, half)
