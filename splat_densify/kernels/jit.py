@@ -3,6 +3,7 @@
 import hashlib
 import platform
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from splat_densify.kernels.cache import ForgivingCache
 
 # Only fused multiply-adds: the other fast-math licences would let NaN slip through the culling tests.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
@@ -32,10 +35,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     changes to the kernel's own file only, so the name carries a digest of the files it may inline from.
     """
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no writable folder at all
-        return numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError, OSError):  # no writable folder at all
+        compiled._cache = ForgivingCache(function)  # where `cache=True` puts Numba's own
+    return compiled
 
 
 def inline(function: Callable[..., Any]) -> Any:
