@@ -7,7 +7,6 @@ its functions, so that `--help` answers at once. A parameter `typed` receives th
 given, for a command that must tell a default from a choice.
 """
 
-import os
 import sys
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -17,6 +16,7 @@ from inspect import signature
 
 from splat_densify import __version__
 from splat_densify.cli.console import PROGRAM, complain, is_main_rank, say, warn
+from splat_densify.cli.streams import guarded_streams
 from splat_densify.errors import InputError
 
 COMMANDS = {
@@ -32,12 +32,21 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return the exit status: 0, 1 for bad input, 2 for bad flags, 130 for Ctrl-C."""
+    with guarded_streams() as stdout:
+        status = _reporting_errors(list(sys.argv[1:] if arguments is None else arguments))
+        stdout.flush()
+        # A reader that has left wanted no more. Any other failure has lost output that someone expects.
+        if stdout.failure is not None and not isinstance(stdout.failure, BrokenPipeError):
+            complain(f"some output was lost, because stdout cannot be written: {stdout.failure.strerror}.")
+            return status or 1
+        return status
+
+
+def _reporting_errors(arguments: list[str]) -> int:
     try:
-        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        return _dispatch(arguments)
     except InputError as error:
         complain(str(error))
-    except BrokenPipeError:  # The reader has left, as `head` does. Spare Python's last flush the same error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:

@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into a request to stop between two updates."""
+"""Turning Ctrl-C, SIGTERM and a closed terminal into a request to stop between two updates."""
 
 import signal
 import threading
@@ -20,7 +20,7 @@ class StopRequest:
 
     def __enter__(self) -> "StopRequest":
         if threading.current_thread() is threading.main_thread():  # only there can handlers be set
-            self._handlers = {n: signal.signal(n, self._note) for n in (signal.SIGINT, signal.SIGTERM)}
+            self._handlers = {n: signal.signal(n, self._note) for n in _stop_signals()}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -34,3 +34,11 @@ class StopRequest:
         elif time.monotonic() - self._since > _ECHO_SECONDS:
             self.__exit__()
             signal.raise_signal(number)
+
+
+def _stop_signals() -> list[int]:
+    numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
+    # Windows has no SIGHUP, and `nohup` ignores it so that the run goes on.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    return numbers

@@ -55,6 +55,15 @@ def test_failures_of_the_machine_are_one_line(cli, monkeypatch, error, status, m
     assert cli("doctor") == (status, "", message)
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_output_that_is_lost_on_a_full_disk_is_an_error(cli, monkeypatch):
+    with Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        status, _, err = cli("--version")
+    assert status == 1
+    assert "stdout cannot be written: No space left" in err
+
+
 def test_a_name_cannot_steer_the_terminal(cli):
     status, _, err = cli("view", "\x1b[2J[red]\x9b\r\udcff.ply")
     assert status == 1

@@ -1,8 +1,10 @@
 """train, eval and demo, from the flags to the files."""
 
 import json
+import os
 import shlex
 import signal
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -58,6 +60,17 @@ def test_ctrl_c_gives_the_command_that_finishes_the_run(cli, tiny_dataset, tiny_
     assert status == 0
     assert "Resuming at step 50" in out
     assert (tmp_path / "splats.ply").read_bytes() == (tiny_run / "splats.ply").read_bytes()
+
+
+@pytest.mark.parametrize("streams", ["unread", "absent"])
+def test_a_run_finishes_although_nobody_reads_its_output(cli, tiny_dataset, tmp_path, monkeypatch, streams):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe, monkeypatch.context() as patch:
+        for name in ("stdout", "stderr"):
+            patch.setattr(sys, name, pipe if streams == "unread" else None)
+        assert cli("train", tiny_dataset, "--out", tmp_path, "--steps=4", "--device=cpu")[0] == 0
+    assert all((tmp_path / name).stat().st_size for name in RUN_FILES)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import os
 import resource
 import shutil
 import signal
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -146,9 +147,10 @@ def test_a_dataset_can_move_with_its_masks(tiny, tmp_path):
     assert finished.previews[0].valid.mean() == 0.5
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_stops(tiny, tmp_path, whole, number):
-    handler = signal.getsignal(number)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_saves_and_stops(tiny, tmp_path, whole, number, request):
+    handler = signal.default_int_handler  # whatever the tests were started with, as by nohup
+    request.addfinalizer(partial(signal.signal, number, signal.signal(number, handler)))
     for event in train(config_for(tiny, tmp_path)):
         if isinstance(event, Progress) and event.step == 6:
             signal.raise_signal(number)
@@ -166,6 +168,13 @@ def test_a_later_second_ctrl_c_does_not_wait(monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
     signal.signal(signal.SIGINT, handler)
+
+
+def test_a_hang_up_is_still_ignored_under_nohup(request):
+    request.addfinalizer(partial(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_IGN)))
+    with stopping.StopRequest() as stop:
+        signal.raise_signal(signal.SIGHUP)
+    assert stop.signal == 0
 
 
 def die_in_write(number, tiny, out):
