@@ -1,7 +1,5 @@
 """The processes of one run under torchrun. They hold the same Gaussians and share out each update's views."""
 
-import itertools
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +13,6 @@ from torch import Tensor
 from splat_densify.errors import InputError
 
 T = TypeVar("T")
-_meetings = itertools.count()
 
 
 class LostContact(InputError):
@@ -102,71 +99,12 @@ class Ranks:
             if self.count == 1 or not _is_from_communication(error):
                 raise
             raise LostContact(
-                f"Lost contact with another rank ({_gist(error)}). "
+                f"Lost contact with another rank ({gist(error)}). "
                 "Continue from the last checkpoint with --resume."
             ) from error
 
 
 ALONE = Ranks()
-
-
-@contextmanager
-def join_ranks(device: torch.device) -> Iterator[Ranks]:
-    """Join the process group that torchrun's variables describe: NCCL if every rank has a GPU, else gloo."""
-    if dist.is_available() and dist.is_initialized():
-        yield Ranks(dist.get_rank(), dist.get_world_size())
-    elif int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield ALONE
-    else:
-        try:
-            store, ranks = _meet(device)
-        except (ValueError, RuntimeError) as error:
-            raise InputError(
-                f"WORLD_SIZE is set, but the ranks cannot meet: {_gist(error)}. "
-                "Start the run with torchrun, or unset WORLD_SIZE."
-            ) from error
-        try:
-            with _relaying_failure(store, ranks):
-                yield ranks
-        finally:
-            dist.destroy_process_group()
-
-
-def _meet(device: torch.device) -> tuple["dist.Store", Ranks]:
-    """Ranks that chose different back ends would wait for each other, so they compare their devices first."""
-    shared, index, count = next(dist.rendezvous("env://"))
-    # torchrun's store can outlive a run, and the keys of an earlier one must not be read.
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    store = dist.PrefixStore(f"splat-densify/{attempt}/{next(_meetings)}", shared)
-    store.set(f"device/{index}", device.type)
-    kinds = {store.get(f"device/{other}") for other in range(count)}
-    backend = "nccl" if kinds == {b"cuda"} else "gloo"
-    dist.init_process_group(backend, store=dist.PrefixStore("group", store), rank=index, world_size=count)
-    return store, Ranks(index, count)
-
-
-@contextmanager
-def _relaying_failure(store: "dist.Store", ranks: Ranks) -> Iterator[None]:
-    """Have the first rank report why another one left, since torchrun may end that one before it prints."""
-    try:
-        yield
-    except LostContact as error:
-        if ranks.first and (cause := _first_failure(store, "")):
-            raise InputError(cause) from error
-        raise
-    except Exception as error:
-        if not ranks.first:
-            text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {_gist(error)}"
-            _first_failure(store, f"On rank {ranks.index}: {text}")
-        raise
-
-
-def _first_failure(store: "dist.Store", own: str) -> str:
-    """Record `own` unless a failure is recorded already, and return the record."""
-    try:
-        return store.compare_set("failure", "", own.encode(errors="backslashreplace").decode()).decode()
-    except RuntimeError:  # the process that held the store has gone
-        return own
 
 
 def _is_from_communication(error: RuntimeError) -> bool:
@@ -175,8 +113,8 @@ def _is_from_communication(error: RuntimeError) -> bool:
     return isinstance(error, classes) or re.search(r"gloo[/\\]transport", str(error)) is not None
 
 
-def _gist(error: Exception) -> str:
-    """Its first sentence, without the place in torch's source that gloo puts before it."""
+def gist(error: Exception) -> str:
+    """An error's first sentence, without the place in torch's source that gloo puts before it."""
     line = re.sub(r"^\[\S+:\d+\] ", "", str(error).strip().partition("\n")[0])
     return line.partition(". ")[0][:200]
 

@@ -19,10 +19,11 @@ from splat_densify.train.evaluation import evaluate
 from splat_densify.train.events import Event, Finished, Interrupted, Saved, Started
 from splat_densify.train.folder import RunFolder
 from splat_densify.train.journal import Journal
+from splat_densify.train.meeting import join_ranks
 from splat_densify.train.memory import is_out_of_memory
 from splat_densify.train.plan import Plan, new_plan, resumed_plan
 from splat_densify.train.previews import previews
-from splat_densify.train.ranks import Ranks, join_ranks
+from splat_densify.train.ranks import Ranks
 from splat_densify.train.stopping import StopRequest
 from splat_densify.train.trainer import Trainer
 
