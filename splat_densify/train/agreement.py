@@ -8,6 +8,7 @@ import torch
 from splat_densify.errors import InputError
 from splat_densify.train.config import DeviceName, TrainConfig, flag
 from splat_densify.train.ranks import Ranks
+from splat_densify.train.values import field_name
 
 # Paths may differ between machines, and the dataset's fingerprint checks what they lead to.
 _PATHS = ("dataset", "out", "recipe", "model", "masks", "importance")
@@ -34,7 +35,7 @@ def agree_on_device(
 def refuse_other_flags(config: TrainConfig, ranks: Ranks) -> None:
     """Ranks with different flags would exchange messages that do not match, or train different runs."""
     own = {flag(f.name): getattr(config, f.name) for f in fields(config) if f.name not in _NOT_COMPARED}
-    own |= {f"[tuning] {name.replace('-', '_')}": value for name, value in config.tuning.items()}
+    own |= {f"[tuning] {field_name(name)}": value for name, value in config.tuning.items()}
     first, *others = ranks.share(own)
     for index, other in enumerate(others, 1):
         differences = [

@@ -1,24 +1,17 @@
 """What a user asks of a run. One declaration gives a flag, its help and its default."""
 
-import math
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from difflib import get_close_matches
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
 from tyro.conf import FlagConversionOff, Positional, Suppress, arg
 
 from splat_densify.choices import AggregatorName, ScalerName, ScoreName, SplitName
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from splat_densify.train.recipe import read_recipe
+from splat_densify.train.values import field_name, typed
 
 MAX_GAUSSIANS = 50_000_000
 
@@ -134,7 +127,7 @@ def flag(name: str) -> str:
 def _checked(config: TrainConfig) -> TrainConfig:
     """Check every value and make it plain Python: a checkpoint with a NumPy scalar could not be loaded."""
     hints = {name: hint for name, hint in get_type_hints(TrainConfig).items() if name not in _NOT_FLAGS}
-    config = replace(config, **{n: _typed(getattr(config, n), hint, flag(n)) for n, hint in hints.items()})
+    config = replace(config, **{n: typed(getattr(config, n), hint, flag(n)) for n, hint in hints.items()})
     for name, (low, high) in _RANGES.items():
         value = getattr(config, name)
         if value is not None and not low <= value <= high:
@@ -145,59 +138,11 @@ def _checked(config: TrainConfig) -> TrainConfig:
 
 
 def _apply_recipe(config: TrainConfig, path: Path) -> TrainConfig:
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read the recipe {path}: {error.strerror}.") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"The recipe {path} is not valid TOML: {error}.") from error
-    tuning = table.pop("tuning", {})
-    if not isinstance(tuning, dict):
-        raise InputError(f"In the recipe {path}, `tuning` must be a table: write [tuning].")
     hints = {name: hint for name, hint in get_type_hints(TrainConfig).items() if name not in _NOT_IN_RECIPES}
-    values = typed_table(table, hints, f"the recipe {path}")
-    values = {name: path.parent / v if isinstance(v, Path) else v for name, v in values.items()}
+    values, tuning = read_recipe(path, hints)
+    overridden = {field_name(key) for key in config.tuning}
+    tuning = {key: value for key, value in tuning.items() if field_name(key) not in overridden}
     config = replace(config, **(values | config.given()))
     return replace(
         config, recipe=None, tuning={**tuning, **config.tuning}, explicit=config.explicit | set(values)
     )
-
-
-def typed_table(table: Mapping[str, Any], hints: Mapping[str, Any], source: str) -> dict[str, Any]:
-    """Check a table's keys and the types of its values. Keys may be spelled with dashes, as flags are."""
-    values = {}
-    for key, value in table.items():
-        name = key.replace("-", "_")
-        if name not in hints:
-            close = get_close_matches(name, hints, n=1)
-            advice = f"Did you mean {close[0]!r}?" if close else f"Its settings are {', '.join(hints)}."
-            raise InputError(f"{key!r} is not a setting of {source}. {advice}")
-        values[name] = _typed(value, hints[name], f"{key!r} in {source}")
-    return values
-
-
-def _typed(value: Any, hint: Any, what: str) -> Any:
-    """`value` as the type `hint`: a number, switch, path or choice, which may be optional."""
-    kinds = get_args(hint) or (hint,)
-    if (value is None and type(None) in kinds) or value in _choices(hint):
-        return value
-    if Path in kinds and isinstance(value, str | Path):
-        return Path(value)
-    if isinstance(value, bool):
-        if bool in kinds:
-            return value
-    elif int in kinds and isinstance(value, Integral):
-        return int(value)
-    elif float in kinds and isinstance(value, Real):
-        if not math.isfinite(value):
-            raise InputError(f"{what} is {value}, but it must be finite.")
-        return float(value)
-    words = {bool: "true or false", int: "a whole number", float: "a number", Path: "a path"}
-    expected = words.get(kinds[0]) or "one of " + ", ".join(_choices(hint))
-    raise InputError(f"{what} is {value!r}, but it must be {expected}.")
-
-
-def _choices(hint: Any) -> tuple[str, ...]:
-    if get_origin(hint) is Literal:
-        return get_args(hint)
-    return tuple(choice for part in get_args(hint) for choice in _choices(part))

@@ -9,10 +9,11 @@ import torch
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
-from splat_densify.train.config import TrainConfig, flag, typed_table
+from splat_densify.train.config import TrainConfig, flag
 from splat_densify.train.ranks import Ranks
 from splat_densify.train.settings import Settings, explain, resolve
 from splat_densify.train.tuning import Tuning
+from splat_densify.train.values import typed_table
 
 _FOLDERS = ("model", "masks", "importance")
 _CHOICES = tuple(f.name for f in fields(DatasetOptions) if f.name not in (*_FOLDERS, "max_size"))

@@ -10,7 +10,8 @@ from typing import Any, get_type_hints
 
 from splat_densify.densify import ScoreStrategy
 from splat_densify.errors import InputError
-from splat_densify.train.config import StrategyName, typed_table
+from splat_densify.train.config import StrategyName
+from splat_densify.train.values import typed_table
 
 _STANDARD_STEPS, _STANDARD_SIZE = 30_000, 1300
 _FEWEST_VIEWS_A_ROUND = 10  # or an uncapped strategy splits again before the last split has helped

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from splat_densify.errors import InputError
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.settings import resolve
 from splat_densify.train.tuning import Tuning, tuning_for
-from tests.train.runs import STRATEGIES
+from tests.train.runs import PINNED, STRATEGIES, run, with_model
 
 RECIPES = Path(__file__).parents[2] / "scenes"
 
@@ -56,6 +57,42 @@ def test_flags_override_a_recipe_even_when_they_equal_the_default(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("steps = '300'", {"steps": 300}),
+        ("steps = 3e4", {"steps": 30_000}),
+        ("--sh-keep = '0.5'", {"sh_keep": 0.5}),
+        ("opacity_head = 'False'", {"opacity_head": False}),
+        ("model = 1", {"model": Path("1")}),
+        ("model = 'sparse/1'", {"model": Path("sparse/1")}),
+        ("model = 'both'", {"model": Path("recipes/both")}),
+        ("masks = 'both'", {"masks": Path("recipes/both")}),
+        ("masks = 2024-05-01", {"masks": Path("2024-05-01")}),
+        ("masks = '~/masks'", {"masks": Path("/home/someone/masks")}),
+        ("importance = '${HOME}/masks'", {"importance": Path("/home/someone/masks")}),
+    ],
+)
+def test_a_recipe_takes_values_and_paths_as_a_shell_does(tmp_path, monkeypatch, line, expected):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", "/home/someone")
+    for folder in ("recipes/both", "both", "2024-05-01"):
+        Path(folder).mkdir(parents=True)
+    Path("recipes/recipe.toml").write_text(line)
+    assert config(recipe=Path("recipes/recipe.toml")).completed().given() == config(**expected).given()
+
+
+def test_a_recipe_chooses_a_model_by_its_number(tiny, tmp_path):
+    dataset = shutil.copytree(tiny, tmp_path / "dataset")
+    fewer = with_model(tiny, tmp_path / "fewer", shots=lambda shots: shots[:5])
+    (fewer / "sparse" / "0").rename(dataset / "sparse" / "1")
+    (tmp_path / "recipe.toml").write_text("model = 1\n[tuning]\nfade = '0.25'\nrefine-stop = 0.1")
+    started = run(dataset, tmp_path / "out", steps=1, recipe=tmp_path / "recipe.toml")[0]
+    assert len(started.dataset.cameras) == 5
+    assert started.settings.tuning.fade == 0.25
+    assert started.settings.tuning.refine_stop == PINNED["refine_stop"]  # given in code, so it wins
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (b"steps = ", "not valid TOML"),
@@ -68,6 +105,12 @@ def test_flags_override_a_recipe_even_when_they_equal_the_default(tmp_path):
         (b"skip_missing = 1", "true or false"),
         (b"scaler = 'cubic'", "one of linear, sqrt, log"),
         (b"budget = 0", "--budget is 0"),
+        (b"steps = 2.5", "whole number"),
+        (b"alpha = 'nan'", "finite"),
+        (b"model = 1.10", "a path in quotes"),
+        (b"strategy = score", "single quotes"),
+        (rb'masks = "scan\new"', "single quotes"),
+        (b"max-size = 1\nmax_size = 2", "given twice"),
         (b"tuning = 3", "must be a table"),
     ],
 )
