@@ -65,6 +65,7 @@ def measure(ply: Path, photos: Dataset, reader: str) -> Iterator[tuple[str, ...]
                 )
                 splats = read_ply(decoded)
                 splats.offset = original.offset
+                splats.antialiased = original.antialiased and ending != ".splat"  # it has no such mark
             data, scores = file.read_bytes(), evaluate(splats, photos)
             sizes = (f"{len(form) / 1e6:.2f}" for form in (data, gzip.compress(data, compresslevel=6)))
             yield *model, ending, f"{len(splats):,}", *sizes, f"{scores['psnr']:.2f}", f"{scores['ssim']:.4f}"

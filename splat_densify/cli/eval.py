@@ -37,6 +37,8 @@ def run(
         )
     for note in photos.notes:
         warn(note)
+    if gaussians.antialiased:
+        warn(f"{splats} is marked as anti-aliased, and is drawn in that mode.")
     if gaussians.sh_degree > 3:
         warn(f"{splats} has harmonics up to degree {gaussians.sh_degree}. Those above 3 are left out.")
         gaussians = gaussians.with_sh_degree(3)

@@ -27,6 +27,8 @@ def run(
     from splat_densify.cli.opening import open_splats
 
     gaussians = open_splats(splats)
+    if gaussians.antialiased:
+        warn(f"{splats} is marked as anti-aliased. The viewer lacks that mode, so fine detail will differ.")
     with serve(address) as viewer:
         viewer.start(gaussians, training_cameras(splats.parent / "config.json"))
         say(f"Showing {len(gaussians):,} Gaussians at {viewer.url}. Ctrl-C stops.")

@@ -1,4 +1,4 @@
-"""Scores of Gaussians on held-out photos, as any viewer would draw them: classic mode, on black."""
+"""Scores of Gaussians on held-out photos, as a viewer draws them: on black, in the mode of their file."""
 
 from collections.abc import Mapping
 from statistics import fmean
@@ -30,7 +30,8 @@ def evaluate(splats: Splats, dataset: Dataset, device: torch.device | str = "cpu
     for index in dataset.test:
         view = load_view(dataset, frame, index).to(device)
         if has_pixels(view.valid):
-            photos[dataset.cameras[index].name] = photo_scores(display(gaussians, view), view)
+            image = display(gaussians, view, splats.antialiased)
+            photos[dataset.cameras[index].name] = photo_scores(image, view)
     means: dict[str, float | None] = {"psnr": None, "ssim": None}
     for key in ("psnr", "ssim", "subject_psnr"):
         if values := [scores[key] for scores in photos.values() if key in scores]:
@@ -46,9 +47,9 @@ def evaluate(splats: Splats, dataset: Dataset, device: torch.device | str = "cpu
 
 
 @torch.no_grad()
-def display(gaussians: Mapping[str, Tensor], view: View) -> Tensor:
+def display(gaussians: Mapping[str, Tensor], view: View, antialiased: bool = False) -> Tensor:
     """The image [H, W, 3] that a screen would show."""
-    return draw(gaussians, view).image.clamp(0, 1)
+    return draw(gaussians, view, antialiased=antialiased).image.clamp(0, 1)
 
 
 def has_pixels(mask: Tensor | None) -> bool:

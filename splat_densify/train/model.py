@@ -13,6 +13,10 @@ from splat_densify.render import rasterization
 from splat_densify.train.frame import NEAR_PLANE, Frame
 from splat_densify.train.views import View
 
+# The variance, in square pixels, that is added to each projected Gaussian. The anti-aliased one is that of
+# Mip-Splatting (Yu et al., 2024), with which Brush trains the models that it marks.
+_CLASSIC_BLUR, _ANTIALIASED_BLUR = 0.3, 0.1
+
 
 class Drawing(NamedTuple):
     image: Tensor
@@ -30,8 +34,9 @@ def draw(
     sh_degree: int | None = None,
     colors: Tensor | None = None,
     absgrad: bool = False,
+    antialiased: bool = False,
 ) -> Drawing:
-    """Render one view, in classic mode on black.
+    """Render one view on black, in classic mode unless `antialiased`.
 
     `gaussians` has gsplat's names, with log scales and plain opacity logits. `sh_degree` defaults to all
     that they have; `colors` [N, D] are drawn in place of their own.
@@ -56,6 +61,8 @@ def draw(
         sh_degree=sh_degree,
         packed=False,
         absgrad=absgrad,
+        rasterize_mode="antialiased" if antialiased else "classic",
+        eps2d=_ANTIALIASED_BLUR if antialiased else _CLASSIC_BLUR,
     )
     return Drawing(image.squeeze(0), alpha, info)  # unlike image[0], squeeze copies nothing in backward
 

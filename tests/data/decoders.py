@@ -60,13 +60,14 @@ def read_compressed_ply(path):
         logit(rgba[:, 3]),
         (within("rgb", rgba[:, :3])[:, None] - 0.5) / C0,
         ((codes + 0.5) / 32 - 4).reshape(len(codes), 3, -1).transpose(0, 2, 1),
+        antialiased="SplatRenderMode: mip" in ply.comments,
     )
 
 
 def read_spz(path):
     data = gzip.decompress(path.read_bytes())
     magic, version, count, degree, fraction_bits, flags = struct.unpack_from("<IIIBBB", data)
-    assert (magic, version, flags) == (0x5053474E, 3, 0)
+    assert (magic, version, flags & ~1) == (0x5053474E, 3, 0)
     parts = np.split(
         np.frombuffer(data, "u1", offset=16).astype(np.int64), count * np.cumsum([9, 1, 3, 3, 4])
     )
@@ -83,6 +84,7 @@ def read_spz(path):
         logit(alphas[:, 0] / 255),
         (colors[:, None] / 255 - 0.5) / 0.15,
         (rest.reshape(count, higher, 3) / 128 - 1) * signs,
+        antialiased=bool(flags),
     )
 
 

@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -136,3 +137,12 @@ def test_nothing_is_overwritten_unasked_or_by_a_failure(tmp_path, ending):
     export_splats(path, random_splats(5), overwrite=True)
     assert len(READERS[ending](path)) == 5
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_antialiased_mark_is_kept_or_its_loss_is_reported(tmp_path, ending, marked):
+    splats, path = replace(random_splats(3, degree=0), antialiased=marked), tmp_path / f"out{ending}"
+    notes = " ".join(export_splats(path, splats).notes)
+    assert READERS[ending](path).antialiased == (marked and ending != ".splat")
+    assert ("anti-aliased" in notes) == (marked and ending == ".splat")

@@ -78,6 +78,48 @@ def test_rows_that_cannot_be_drawn_are_kept_and_marked(path, form):
     assert loaded.drawable().tolist() == [False] * 4 + [True] * 3
 
 
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "shift_jis"])
+def test_a_comment_may_be_in_any_encoding(path, form, encoding):
+    name = ("庭" if encoding == "shift_jis" else "Scène…").encode(encoding)
+    data = ply_bytes(properties(SMALL), form, before=["comment NAME", "obj_info NAME"])
+    assert_same(read(path, data.replace(b"NAME", name)), SMALL)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("start", "end"), [(b"\xef\xbb\xbf", b""), (b"", b"\n"), (b"", b"\r\n")])
+def test_a_byte_order_mark_or_a_last_line_break_does_no_harm(path, form, start, end):
+    assert_same(read(path, start + ply_bytes(properties(SMALL), form) + end), SMALL)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("declared", [0, 2])
+def test_rows_beyond_the_declared_count_are_named(path, form, newline, declared):
+    data = ply_bytes(properties(SMALL), form, newline).replace(b"vertex 3", b"vertex %d" % declared)
+    with pytest.raises(InputError, match=f"declares {declared} rows but holds 3"):
+        read(path, data)
+
+
+@pytest.mark.parametrize(
+    ("comments", "marked"),
+    [
+        (["SplatRenderMode: mip"], True),
+        (["splatrendermode: MIP"], True),
+        (["antialiased 1"], True),
+        (["SplatRenderMode: default"], False),
+        (["antialiased 1", "antialiased 0"], False),
+        (["not antialiased 1"], False),
+    ],
+)
+@pytest.mark.parametrize("place", ["before", "after"])
+def test_the_antialiased_mark_is_read_and_written_again(path, comments, marked, place):
+    splats = read(path, ply_bytes(properties(SMALL), **{place: [f"comment {text}" for text in comments]}))
+    assert splats.antialiased == marked
+    write_ply(path.with_name("again.ply"), splats)
+    assert read_ply(path.with_name("again.ply")).antialiased == marked
+
+
 def without(*prefixes):
     return {name: column for name, column in properties(SMALL).items() if not name.startswith(prefixes)}
 
@@ -96,6 +138,7 @@ REFUSED = {
     "not a PLY": b"\x1f\x8b\x08\x00",
     "no end to its header": ply_bytes(without())[:60],
     "cut short": ply_bytes(without())[:-1],
+    "longer than its header declares, by 5 bytes": ply_bytes(without()) + bytes(5),
     "three numbers": ply_bytes(without(), before=["comment splat-densify offset 1 nan 3"]),
 }
 

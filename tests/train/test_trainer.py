@@ -18,6 +18,7 @@ from splat_densify.train.learned import LearnedPart, learned_parts
 from splat_densify.train.model import draw, from_splats
 from splat_densify.train.trainer import Trainer
 from splat_densify.train.tuning import Tuning
+from splat_densify.train.views import View
 from tests.train.runs import STRATEGIES, finish, trainer_for, with_photos, write_masks
 
 LEFT = slice(0, 16)
@@ -259,3 +260,30 @@ def test_a_second_learned_part_is_trained_and_saved_like_the_head(dataset, monke
     tint = trainer.parts[1].module.scale
     assert restored.parts[1].module.scale == tint != 1
     assert torch.equal(trainer.gaussians()["sh0"], tint * trainer.params["sh0"])
+
+
+def test_an_antialiased_model_is_drawn_and_scored_in_that_mode(dataset, device):
+    """The filter widens a variance of one square pixel to 1.1, and dims the Gaussian by that factor."""
+    gaussian = {
+        "means": torch.tensor([[0.0, 0, 1]]),
+        "quats": torch.tensor([[1.0, 0, 0, 0]]),
+        "scales": torch.full((1, 3), 0.01).log(),
+        "opacities": torch.zeros(1),
+        "sh0": torch.zeros(1, 1, 3),
+        "shN": torch.zeros(1, 0, 3),
+    }
+    gaussian = {name: values.to(device) for name, values in gaussian.items()}
+    K = torch.tensor([[[100.0, 0, 8.5], [0, 100, 8.5], [0, 0, 1]]])
+    view = View(torch.eye(4)[None], K, torch.zeros(17, 17, 3), None, None, None).to(torch.device(device))
+    for antialiased, peak, variance in (False, 0.5, 1.3), (True, 0.5 / 1.1, 1.1):
+        alphas = draw(gaussian, view, antialiased=antialiased).alpha[0, 8, 8:10, 0].tolist()
+        assert alphas == pytest.approx([peak, peak * np.exp(-0.5 / variance)], rel=1e-3)
+
+    splats = trainer_for(dataset, tuning={"start_scale": 0.001}).splats()  # far smaller than a pixel
+    invisible = replace(splats, opacity_logits=np.full(len(splats), -30))
+    black, marked, classic = (
+        evaluate(model, dataset, device)["psnr"]
+        for model in (invisible, replace(splats, antialiased=True), splats)
+    )
+    assert marked == pytest.approx(black)
+    assert classic > black + 0.1

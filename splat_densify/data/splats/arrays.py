@@ -23,6 +23,7 @@ class Splats:
     sh0: np.ndarray  # [N, 1, 3]
     shN: np.ndarray  # [N, (degree + 1)^2 - 1, 3]
     offset: np.ndarray = field(default_factory=lambda: np.zeros(3))  # [3], float64
+    antialiased: bool = False  # trained with the 2D filter of Mip-Splatting, and must be drawn with it
 
     def __post_init__(self) -> None:
         for name in _ARRAYS:

@@ -14,7 +14,7 @@ from splat_densify.data.splats.packing import (
     spatial_order,
     to_bytes,
 )
-from splat_densify.data.splats.ply_comments import offset_comments
+from splat_densify.data.splats.ply_comments import comments_for
 
 _CHUNK_RANGES = (("x", "y", "z"), ("scale_x", "scale_y", "scale_z"), ("r", "g", "b"))
 
@@ -39,7 +39,7 @@ def encode_compressed_ply(splats: Splats) -> Encoded:
     codes = 127.5 + 32 * rest
     codes[::2][rest[::2] == 0] = 127
     bounds = [f"{end}_{name}" for names in _CHUNK_RANGES for end in ("min", "max") for name in names]
-    header = ["ply", "format binary_little_endian 1.0", *(f"comment {c}" for c in offset_comments(splats))]
+    header = ["ply", "format binary_little_endian 1.0", *(f"comment {c}" for c in comments_for(splats))]
     header += [f"element chunk {len(ranges[0])}", *(f"property float {name}" for name in bounds)]
     header += [f"element vertex {len(splats)}", *(f"property uint packed_{name}" for name in vertices)]
     if rest.size:

@@ -1,20 +1,18 @@
 """Splat PLY files, in the layout of the original 3D Gaussian Splatting (Kerbl et al., 2023).
 
-This is the only module that imports plyfile, which is licensed under the GPL.
+This module and `ply_parsing` are the only ones that import plyfile, which is licensed under the GPL.
 """
 
 import math
-import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
-from plyfile import PlyData, PlyElement, PlyElementParseError, PlyParseError
+from plyfile import PlyData, PlyElement
 
 from splat_densify.data.splats.arrays import Splats
-from splat_densify.data.splats.ply_comments import offset_comments, read_offset
+from splat_densify.data.splats.ply_comments import comments_for, read_antialiased, read_offset
+from splat_densify.data.splats.ply_parsing import parse_ply
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
 
@@ -23,8 +21,6 @@ _NORMALS = ("nx", "ny", "nz")
 _SH0 = ("f_dc_0", "f_dc_1", "f_dc_2")
 _SCALES = ("scale_0", "scale_1", "scale_2")
 _QUATS = ("rot_0", "rot_1", "rot_2", "rot_3")
-_MAX_HEADER = 1 << 20
-_CUT_SHORT = "The file is cut short or damaged; copy or export it again."
 
 
 def write_ply(path: Path, splats: Splats) -> None:
@@ -42,14 +38,14 @@ def write_ply(path: Path, splats: Splats) -> None:
     }
     table = np.ascontiguousarray(np.concatenate(list(columns.values()), axis=1))
     vertices = table.view([(name, "f4") for names in columns for name in names])[:, 0]
-    ply = PlyData([PlyElement.describe(vertices, "vertex")], byte_order="<", comments=offset_comments(splats))
+    ply = PlyData([PlyElement.describe(vertices, "vertex")], byte_order="<", comments=comments_for(splats))
     with atomic_write(Path(path)) as file:
         ply.write(file)
 
 
 def read_ply(path: Path) -> Splats:
     """Read a splat PLY from any tool: binary or ASCII, any SH degree, property order and float width."""
-    ply = _parse(Path(path))
+    ply = parse_ply(Path(path))
     vertices = _splat_vertices(path, ply)
     names = vertices.dtype.names or ()
     count = sum(name.startswith("f_rest_") for name in names)
@@ -58,6 +54,7 @@ def read_ply(path: Path) -> Splats:
             f"{path} has {count} f_rest properties, which fits no SH degree (0, 9, 24, 45, 72, ... do). "
             "Export it again as a standard 3D Gaussian Splatting PLY."
         )
+    comments = [*ply.comments, *(comment for element in ply for comment in element.comments)]
     rest = _columns(path, vertices, _rest_names(count))
     return Splats(
         means=_columns(path, vertices, _MEANS),
@@ -66,47 +63,13 @@ def read_ply(path: Path) -> Splats:
         opacity_logits=_columns(path, vertices, ["opacity"])[:, 0],
         sh0=_columns(path, vertices, _SH0)[:, None],
         shN=rest.reshape(len(vertices), 3, count // 3).transpose(0, 2, 1),
-        offset=read_offset(path, ply.comments),
+        offset=read_offset(path, comments),
+        antialiased=read_antialiased(comments),
     )
 
 
 def _rest_names(count: int) -> tuple[str, ...]:
     return tuple(f"f_rest_{index}" for index in range(count))
-
-
-def _parse(path: Path) -> PlyData:
-    try:
-        with path.open("rb") as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # NumPy's remarks on damaged text; the error below says enough
-            _check_header(path, file)
-            return PlyData.read(file)
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except PlyElementParseError as error:
-        raise InputError(
-            f"{path} cannot be read at row {error.row}: {error.message}. {_CUT_SHORT}"
-        ) from error
-    except (PlyParseError, ValueError, OverflowError) as error:
-        raise InputError(f"{path} is not a valid PLY file ({str(error)!r}). Export it again.") from error
-
-
-def _check_header(path: Path, file: BinaryIO) -> None:
-    """Refuse a header that claims more values than the file has bytes, before plyfile allocates for them."""
-    start = file.read(_MAX_HEADER)
-    file.seek(0)
-    if not start.startswith(b"ply"):
-        raise InputError(f"{path} is not a PLY file. Give a splat PLY, such as a run's splats.ply.")
-    end = re.search(rb"[\r\n]end_header\s", start)
-    if end is None:
-        raise InputError(f"{path} has no end to its header. {_CUT_SHORT}")
-    room = path.stat().st_size - end.end()
-    for element in re.split(r"[\r\n]\s*element\s", start[: end.start()].decode("ascii"))[1:]:
-        _, rows = element.split()[:2]
-        room -= int(rows) * max(len(re.findall(r"[\r\n]\s*property\s", element)), 1)
-        if room < 0 or int(rows) < 0:
-            raise InputError(f"{path} claims {int(rows):,} rows, which it cannot hold. {_CUT_SHORT}")
 
 
 def _splat_vertices(path: Path, ply: PlyData) -> np.ndarray:

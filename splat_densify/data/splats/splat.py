@@ -11,6 +11,11 @@ def encode_splat(splats: Splats) -> Encoded:
     """32 bytes a Gaussian and no header. The most visible come first, since viewers draw while they load."""
     encoded = Encoded()
     encoded.note_offset(splats)
+    if splats.antialiased:
+        encoded.notes.append(
+            "The format cannot mark a model as anti-aliased, so viewers will draw small Gaussians too "
+            "strongly. .spz and .compressed.ply keep the mark."
+        )
     splats = encoded.limit_degree(splats, 0)
     log_scales = encoded.clip(splats.log_scales, -MAX_LOG_SCALE, MAX_LOG_SCALE, "scale")
     colors, opacities = encoded.clip(base_colors(splats), 0, 1, "colour"), opacity_column(splats)

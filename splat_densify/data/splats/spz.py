@@ -16,6 +16,7 @@ from splat_densify.data.splats.packing import (
     to_bytes,
 )
 
+_ANTIALIASED_FLAG = 1
 _SH_STEP = 4  # in 128ths: 6 bits, where Niantic's default of 4 or 5 rounds most small coefficients away
 # SPZ's axes are right, up, back: COLMAP's with y and z negated. Harmonics odd in (y, z) change sign.
 _AXIS_SIGNS = np.array([1, -1, -1], np.float32)
@@ -45,7 +46,8 @@ def encode_spz(splats: Splats) -> Encoded:
         (largest << 30 | pack_bits(signed / 1023, (10, 10, 10))).astype("<u4"),
         to_bytes(128 + _SH_STEP * np.round(128 * rest / _SH_STEP)),
     )
-    header = struct.pack("<4sIIBBxx", b"NGSP", 3, len(splats), splats.sh_degree, fraction_bits)
+    flags = _ANTIALIASED_FLAG if splats.antialiased else 0
+    header = struct.pack("<4sIIBBBx", b"NGSP", 3, len(splats), splats.sh_degree, fraction_bits, flags)
     encoded.data = gzip.compress(
         header + b"".join(part.tobytes() for part in streams), compresslevel=6, mtime=0
     )
