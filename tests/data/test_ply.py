@@ -93,6 +93,16 @@ def test_a_byte_order_mark_or_a_last_line_break_does_no_harm(path, form, start, 
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_header_that_was_edited_by_hand_is_read(path, form, newline):
+    splats = SMALL.select([0, 1, 2])
+    splats.means[0, 0] = np.frombuffer(b"\n\0\0\n", "f4")[0]  # so that a binary body starts with a LF
+    comments = ["comment one \t\r\n  comment two\ncomment three"]
+    data = ply_bytes(properties(splats), form, newline, before=comments)
+    assert_same(read(path, data.replace(b"ply", b"ply ", 1).replace(b"end_header", b"end_header ")), splats)
+
+
+@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 @pytest.mark.parametrize("declared", [0, 2])
 def test_rows_beyond_the_declared_count_are_named(path, form, newline, declared):

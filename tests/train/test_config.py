@@ -137,7 +137,7 @@ def test_bad_tuning_is_explained(overrides, message):
 
 
 @pytest.mark.parametrize("steps", [1, 3000, 30_000, 10**6])
-def test_tuning_passes_its_own_checks_and_strategies_share_rates_and_loss(steps):
+def test_tuning_passes_its_own_checks_and_strategies_share_rates_and_loss_weights(steps):
     shared = [f.name for f in fields(Tuning) if any(w in f.name for w in ("rate", "rmsprop", "weight"))]
     ours = tuning_for("score", steps, 320)
     for strategy in STRATEGIES:

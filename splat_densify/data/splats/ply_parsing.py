@@ -16,26 +16,28 @@ _CUT_SHORT = "The file is cut short or damaged; copy or export it again."
 _TO_ASCII = bytes(range(128)) + b"?" * 128
 
 
-class _PlyFile(io.BufferedReader):
-    """Shows plyfile an ASCII header, since tools write names into comments in any encoding."""
+class _WithHeader(io.BufferedReader):
+    """A file's body behind a replacement for its header. It is still a real file, which plyfile can map."""
 
-    header_end = 0
+    def __init__(self, path: Path, header: str, body_start: int) -> None:
+        super().__init__(io.FileIO(path))
+        self.seek(body_start)
+        self._header = io.BytesIO(header.encode())
 
     def read(self, size: int | None = -1, /) -> bytes:
-        in_header = self.tell() < self.header_end  # plyfile reads the header a few bytes at a time
-        data = super().read(size)
-        return data.translate(_TO_ASCII) if in_header else data
+        return self._header.read(size) or super().read(size)  # plyfile reads the header byte by byte
 
 
 def parse_ply(path: Path) -> PlyData:
     """Every element of the file. Binary tables are mapped into memory, not copied."""
     try:
-        with _PlyFile(io.FileIO(path)) as file, warnings.catch_warnings():
+        header, body_start = _read_header(path)
+        _refuse_oversized_claims(path, header, path.stat().st_size - body_start)
+        with _WithHeader(path, header, body_start) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # NumPy's remarks on damaged text; the error below says enough
-            _check_header(path, file)
             ply = PlyData.read(file)
             if ply.text:
-                _refuse_extra_lines(path, ply, file.header_end)
+                _refuse_extra_lines(path, ply, body_start)
             else:
                 _refuse_extra_bytes(path, ply, file)
             return ply
@@ -51,34 +53,41 @@ def parse_ply(path: Path) -> PlyData:
         raise InputError(f"{path} is not a valid PLY file ({str(error)!r}). Export it again.") from error
 
 
-def _check_header(path: Path, file: _PlyFile) -> None:
-    """Refuse a header that claims more values than the file has bytes, before plyfile allocates for them."""
-    start = file.read(_MAX_HEADER)
-    file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
-    if not start.startswith(b"ply", file.tell()):
+def _read_header(path: Path) -> tuple[str, int]:
+    """The header in the strict form that plyfile needs, and the position of the first byte after it.
+
+    Tools write names into comments in any encoding, and editors leave mixed line ends and stray spaces.
+    """
+    with path.open("rb") as file:
+        start = file.read(_MAX_HEADER)
+    if not start.removeprefix(codecs.BOM_UTF8).startswith(b"ply"):
         raise InputError(f"{path} is not a PLY file. Give a splat PLY, such as a run's splats.ply.")
-    end = re.search(rb"[\r\n]end_header\s", start)
+    # Where lines end in a bare CR, a LF after the last one is the first byte of the body.
+    end = re.search(rb"\rend_header[ \t]*\r|[\r\n]end_header[ \t]*(\r\n|\n|\r)", start)
     if end is None:
         raise InputError(f"{path} has no end to its header. {_CUT_SHORT}")
-    file.header_end = end.end()
-    room = path.stat().st_size - end.end()
-    header = start[: end.start()].translate(_TO_ASCII).decode()
-    for element in re.split(r"[\r\n]\s*element\s", header)[1:]:
+    lines = start[: end.end()].removeprefix(codecs.BOM_UTF8).translate(_TO_ASCII).splitlines()
+    return "".join(f"{line.decode().strip()}\n" for line in lines), end.end()
+
+
+def _refuse_oversized_claims(path: Path, header: str, room: int) -> None:
+    """Refuse a header that claims more values than the body has bytes, before plyfile allocates for them."""
+    for element in re.split(r"\nelement\s", header)[1:]:
         _, rows = element.split()[:2]
-        room -= int(rows) * max(len(re.findall(r"[\r\n]\s*property\s", element)), 1)
+        room -= int(rows) * max(len(re.findall(r"\nproperty\s", element)), 1)
         if room < 0 or int(rows) < 0:
             raise InputError(f"{path} claims {int(rows):,} rows, which it cannot hold. {_CUT_SHORT}")
 
 
-def _refuse_extra_lines(path: Path, ply: PlyData, header_end: int) -> None:
+def _refuse_extra_lines(path: Path, ply: PlyData, body_start: int) -> None:
     with path.open(encoding="ascii", errors="replace") as file:
-        file.seek(header_end)  # in ASCII, positions count bytes
+        file.seek(body_start)  # in ASCII, positions count bytes
         rows = sum(1 for line in file if line.strip(" \t\n\x1a"))  # 1A ends a text file on DOS
     if (extra := rows - sum(element.count for element in ply)) > 0:
         raise _extra_rows(path, ply, extra)
 
 
-def _refuse_extra_bytes(path: Path, ply: PlyData, file: _PlyFile) -> None:
+def _refuse_extra_bytes(path: Path, ply: PlyData, file: _WithHeader) -> None:
     extra = path.stat().st_size - file.tell()
     if extra <= 2 and not file.read().strip(b"\r\n"):  # some writers end the file with a line break
         return
