@@ -10,9 +10,9 @@ from pathlib import Path
 import tyro
 
 from splat_densify.data.dataset import Dataset, load_dataset
-from splat_densify.data.export import export_splats
 from splat_densify.data.options import DatasetOptions
-from splat_densify.data.ply import read_ply
+from splat_densify.data.splats.export import export_splats
+from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
 from splat_densify.train.evaluation import evaluate
 
@@ -65,6 +65,7 @@ def measure(ply: Path, photos: Dataset, reader: str) -> Iterator[tuple[str, ...]
                 )
                 splats = read_ply(decoded)
                 splats.offset = original.offset
+                splats.antialiased = original.antialiased and ending != ".splat"  # it has no such mark
             data, scores = file.read_bytes(), evaluate(splats, photos)
             sizes = (f"{len(form) / 1e6:.2f}" for form in (data, gzip.compress(data, compresslevel=6)))
             yield *model, ending, f"{len(splats):,}", *sizes, f"{scores['psnr']:.2f}", f"{scores['ssim']:.4f}"

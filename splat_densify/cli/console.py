@@ -19,7 +19,7 @@ def is_main_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def printable(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out control characters and undecodable bytes, so that no file name can steer the terminal."""
     return "".join(
         ascii(letter)[1:-1] if letter != "\n" and unicodedata.category(letter) in ("Cc", "Cs") else letter
@@ -48,8 +48,8 @@ def warn(text: str) -> None:
 def complain(text: str) -> None:
     """Print an error on stderr.
 
-    Most errors strike every rank, and torchrun ends the others as soon as one exits. So the other ranks wait
-    for rank 0 to report, and speak only if they are still alive then.
+    Rank 0 reports errors that all ranks have, and those that the trainer relays from another rank. torchrun
+    ends every rank as soon as one exits, so the others wait for that and print only if they are still alive.
     """
     if is_main_rank():
         _write(f"error: {text}", sys.stderr)
@@ -92,4 +92,4 @@ def _write(text: str, stream: TextIO) -> None:
 
 def _encodable(text: str, stream: TextIO) -> str:
     encoding = stream.encoding or "utf-8"
-    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    return escape_controls(text).encode(encoding, "backslashreplace").decode(encoding)

@@ -2,19 +2,29 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from splat_densify.data.splats import Splats
+from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
 from splat_densify.render import rasterization
 from splat_densify.train.frame import NEAR_PLANE, Frame
 from splat_densify.train.views import View
 
-# No renderer draws a Gaussian whose opacity is below 1/255.
-_FAINTEST_LOGIT = -math.log(254)
+# The variance, in square pixels, that is added to each projected Gaussian. The anti-aliased one is that of
+# Mip-Splatting (Yu et al., 2024), with which Brush trains the models that it marks.
+_CLASSIC_BLUR, _ANTIALIASED_BLUR = 0.3, 0.1
+
+
+class Drawing(NamedTuple):
+    image: Tensor
+    """[H, W, 3], on black."""
+    alpha: Tensor
+    """[1, H, W, 1]."""
+    info: dict[str, Any]
+    """What gsplat's `rasterization` tells a strategy."""
 
 
 def draw(
@@ -24,8 +34,9 @@ def draw(
     sh_degree: int | None = None,
     colors: Tensor | None = None,
     absgrad: bool = False,
-) -> tuple[Tensor, Tensor, dict[str, Any]]:
-    """The image [H, W, 3], alpha [1, H, W, 1] and gsplat's info, in classic mode on black.
+    antialiased: bool = False,
+) -> Drawing:
+    """Render one view on black, in classic mode unless `antialiased`.
 
     `gaussians` has gsplat's names, with log scales and plain opacity logits. `sh_degree` defaults to all
     that they have; `colors` [N, D] are drawn in place of their own.
@@ -50,8 +61,10 @@ def draw(
         sh_degree=sh_degree,
         packed=False,
         absgrad=absgrad,
+        rasterize_mode="antialiased" if antialiased else "classic",
+        eps2d=_ANTIALIASED_BLUR if antialiased else _CLASSIC_BLUR,
     )
-    return image.squeeze(0), alpha, info  # unlike image[0], squeeze has a backward that copies nothing
+    return Drawing(image.squeeze(0), alpha, info)  # unlike image[0], squeeze copies nothing in backward
 
 
 def finite_rows(gaussians: Mapping[str, Tensor]) -> Tensor:
@@ -63,7 +76,7 @@ def finite_rows(gaussians: Mapping[str, Tensor]) -> Tensor:
 def to_splats(gaussians: Mapping[str, Tensor], frame: Frame) -> Splats:
     """A copy in COLMAP's frame, without the Gaussians that are invisible or not finite."""
     keep = finite_rows(gaussians)
-    visible = keep & (gaussians["opacities"] >= _FAINTEST_LOGIT)
+    visible = keep & (gaussians["opacities"] >= FAINTEST_LOGIT)
     keep = visible if visible.any() else keep
     rows = {name: t.detach()[keep].cpu().numpy() for name, t in gaussians.items()}
     return Splats(

@@ -1,6 +1,5 @@
 """The processes of one run under torchrun. They hold the same Gaussians and share out each update's views."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +11,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from splat_densify.errors import InputError
-from splat_densify.train.memory import is_out_of_memory
 
 T = TypeVar("T")
+
+
+class LostContact(InputError):
+    """Another rank has died, or cannot be reached."""
 
 
 @dataclass(frozen=True)
@@ -71,16 +73,33 @@ class Ranks:
             raise outcome[1]
         return outcome[0]
 
+    def on_each(self, action: Callable[[], T]) -> T:
+        """Run `action` on every rank. If it raises an `InputError` on any of them, all of them raise it."""
+        try:
+            result = action()
+        except InputError as error:
+            self._raise_first_problem(str(error))
+            raise
+        self._raise_first_problem(None)
+        return result
+
+    def _raise_first_problem(self, own: str | None) -> None:
+        """Returns only if every rank has the same outcome."""
+        problems = self.share(own)
+        if len(set(problems)) > 1:
+            index = next(index for index, problem in enumerate(problems) if problem is not None)
+            raise InputError(f"On rank {index}: {problems[index]}")
+
     @contextmanager
     def contact(self) -> Iterator[None]:
-        """Around communication, where a RuntimeError is how torch reports that another rank has died."""
+        """Within this block, a failure to communicate becomes `LostContact`. Other errors pass unchanged."""
         try:
             yield
         except RuntimeError as error:
-            if self.count == 1 or is_out_of_memory(error):
+            if self.count == 1 or not _is_from_communication(error):
                 raise
-            raise InputError(
-                f"Lost contact with another rank ({_gist(error)}). "
+            raise LostContact(
+                f"Lost contact with another rank ({gist(error)}). "
                 "Continue from the last checkpoint with --resume."
             ) from error
 
@@ -88,29 +107,14 @@ class Ranks:
 ALONE = Ranks()
 
 
-@contextmanager
-def join_ranks(device: torch.device) -> Iterator[Ranks]:
-    """Join the process group that torchrun's variables describe: NCCL on GPUs, gloo on CPUs."""
-    if dist.is_available() and dist.is_initialized():
-        yield Ranks(dist.get_rank(), dist.get_world_size())
-    elif int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield ALONE
-    else:
-        try:
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        except (ValueError, RuntimeError) as error:
-            raise InputError(
-                f"WORLD_SIZE is set, but the ranks cannot meet: {_gist(error)}. "
-                "Start the run with torchrun, or unset WORLD_SIZE."
-            ) from error
-        try:
-            yield Ranks(dist.get_rank(), dist.get_world_size())
-        finally:
-            dist.destroy_process_group()
+def _is_from_communication(error: RuntimeError) -> bool:
+    """NCCL and the store have error classes of their own. gloo's errors only name a file of its transport."""
+    classes = getattr(dist, "DistError", dist.DistBackendError)  # older versions of torch lack the first
+    return isinstance(error, classes) or re.search(r"gloo[/\\]transport", str(error)) is not None
 
 
-def _gist(error: Exception) -> str:
-    """Its first sentence, without the place in torch's source that gloo puts before it."""
+def gist(error: Exception) -> str:
+    """An error's first sentence, without the place in torch's source that gloo puts before it."""
     line = re.sub(r"^\[\S+:\d+\] ", "", str(error).strip().partition("\n")[0])
     return line.partition(". ")[0][:200]
 

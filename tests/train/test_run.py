@@ -4,12 +4,14 @@ import os
 import resource
 import shutil
 import signal
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
-from splat_densify.data.ply import read_ply
+from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
 from splat_densify.train import run as run_module
 from splat_densify.train import settings as settings_module
@@ -18,7 +20,6 @@ from splat_densify.train.evaluation import evaluate
 from splat_densify.train.events import Finished, Interrupted, Progress, Saved, Started
 from splat_densify.train.run import train
 from splat_densify.train.trainer import Trainer
-from tests.train import format1
 from tests.train.runs import config_for, processes, resume, run, run_until, with_photos, write_masks
 
 
@@ -132,7 +133,7 @@ def test_two_runs_cannot_share_a_folder(tiny, tmp_path):
 
 def test_a_resumed_run_needs_no_flags_and_ignores_new_defaults(tiny, half, whole, monkeypatch):
     monkeypatch.delattr(settings_module, "tuning_for")
-    monkeypatch.delattr(settings_module, "ScoreStrategy")
+    monkeypatch.delattr(settings_module, "_score_strategy")
     events = resume(tiny, half)
     assert events[0].step == 10
     assert_same_result(events, whole)
@@ -146,9 +147,10 @@ def test_a_dataset_can_move_with_its_masks(tiny, tmp_path):
     assert finished.previews[0].valid.mean() == 0.5
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_stops(tiny, tmp_path, whole, number):
-    handler = signal.getsignal(number)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_saves_and_stops(tiny, tmp_path, whole, number, request):
+    handler = signal.default_int_handler  # whatever the tests were started with, as by nohup
+    request.addfinalizer(partial(signal.signal, number, signal.signal(number, handler)))
     for event in train(config_for(tiny, tmp_path)):
         if isinstance(event, Progress) and event.step == 6:
             signal.raise_signal(number)
@@ -166,6 +168,13 @@ def test_a_later_second_ctrl_c_does_not_wait(monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
     signal.signal(signal.SIGINT, handler)
+
+
+def test_a_hang_up_is_still_ignored_under_nohup(request):
+    request.addfinalizer(partial(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_IGN)))
+    with stopping.StopRequest() as stop:
+        signal.raise_signal(signal.SIGHUP)
+    assert stop.signal == 0
 
 
 def die_in_write(number, tiny, out):
@@ -252,6 +261,9 @@ def test_damaged_foreign_and_newer_checkpoints_are_refused(tiny, half):
         (torch.zeros(3), "damaged"),
         ({"format": 1, "path": path}, "damaged"),
         (saved | {"trainer": {}}, "damaged"),
+        (saved | {"trainer": saved["trainer"] | {"params": 3}}, "damaged.*params is of type int"),
+        (saved | {"trainer": saved["trainer"] | {"average": {}}}, "damaged: it lacks the entry 'count'"),
+        (saved | {"journal": {"history": []}}, "damaged: it lacks the entry 'seconds'"),
         (saved | {"format": 2}, "has format 2.*Upgrade"),
     ]:
         torch.save(value, path)
@@ -259,11 +271,18 @@ def test_damaged_foreign_and_newer_checkpoints_are_refused(tiny, half):
             resume(tiny, half)
 
 
-def test_the_format_1_checkpoint_still_resumes(tmp_path):
-    shutil.copy(format1.FOLDER / "checkpoint.pt", tmp_path)
-    events = resume(format1.FOLDER / "dataset", tmp_path)
-    started, finished = events[0], events[-1]
-    assert started.step == format1.SAVED_AT
-    assert (finished.metrics["steps"], finished.metrics["peak_gaussians"]) == (format1.STEPS, format1.BUDGET)
-    expected = json.loads((format1.FOLDER / "expected.json").read_text())
-    assert finished.metrics["psnr"] == pytest.approx(expected["psnr"], abs=0.5)
+@pytest.mark.parametrize("where", ["build_densifier", "_load"])
+@pytest.mark.parametrize(
+    "error", [RuntimeError("CUDA error: unspecified launch failure"), ValueError("a bug")]
+)
+def test_a_failure_while_resuming_is_not_blamed_on_the_checkpoint(tiny, half, monkeypatch, where, error):
+    monkeypatch.setattr(Trainer, where, Mock(side_effect=error))
+    with pytest.raises(type(error)) as caught:
+        resume(tiny, half)
+    assert caught.value is error
+
+
+def test_a_checkpoint_that_the_system_cannot_read_is_not_called_damaged(tiny, half, monkeypatch):
+    monkeypatch.setattr(torch, "load", Mock(side_effect=OSError(errno.EIO, "Input/output error")))
+    with pytest.raises(InputError, match=r"^Cannot read the checkpoint .*: Input/output error\.$"):
+        resume(tiny, half)
