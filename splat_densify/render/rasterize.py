@@ -2,10 +2,9 @@
 
 from typing import Any, Literal, get_args
 
-import gsplat
-import torch
 from torch import Tensor
 
+from splat_densify.blending import gsplat_blend_weights
 from splat_densify.render.channels import Colors, RasterizeMode, RenderMode
 from splat_densify.render.checks import check_inputs
 from splat_densify.render.cuda.routes import render_on_gpu
@@ -118,17 +117,6 @@ def rasterization(
     )
 
 
-def _splat_weights_on_cuda(info: dict[str, Any], maps: Tensor) -> Tensor:
-    means2d, conics, opacities = (info[key].detach() for key in ("means2d", "conics", "opacities"))
-    colors = opacities.new_zeros(*opacities.shape, maps.shape[-1]).requires_grad_()
-    lists = (info[key] for key in ("width", "height", "tile_size", "isect_offsets", "flatten_ids"))
-    with torch.enable_grad():
-        images, _ = gsplat.rasterize_to_pixels(
-            means2d, conics, colors, opacities, *lists, packed=info["gaussian_ids"] is not None
-        )
-        return torch.autograd.grad(images, colors, maps)[0]
-
-
 def blend_weights(info: dict[str, Any], maps: Tensor, count: int | None = None) -> Tensor:
     """For each Gaussian, the sum over cameras and pixels of its blend weight times `maps` [C, H, W, D].
 
@@ -138,16 +126,15 @@ def blend_weights(info: dict[str, Any], maps: Tensor, count: int | None = None) 
     shape = info["n_cameras"], info["height"], info["width"]
     if maps.dim() != 4 or maps.shape[:3] != shape:
         raise ValueError(f"maps must have shape [{', '.join(map(str, shape))}, D], not {list(maps.shape)}")
-    maps = maps.detach().float()
-    if maps.device.type == "cpu":
-        from splat_densify.render.cpu.pipeline import splat_weights
-
-        sums = splat_weights(info, maps)
-    else:
-        sums = _splat_weights_on_cuda(info, maps)
-    ids = info["gaussian_ids"]
+    maps, ids = maps.detach().float(), info["gaussian_ids"]
     if ids is None:
-        return sums.sum(0)
-    if count is None:
+        count = info["opacities"].shape[-1]
+    elif count is None:
         raise ValueError("blend_weights needs count, the number of Gaussians, for a packed render")
-    return sums.new_zeros(count, sums.shape[-1]).index_add_(0, ids, sums)
+    if not maps.is_cpu:
+        return gsplat_blend_weights(info, maps, count)
+
+    from splat_densify.render.cpu.pipeline import splat_weights
+
+    sums = splat_weights(info, maps)
+    return sums.sum(0) if ids is None else sums.new_zeros(count, sums.shape[-1]).index_add_(0, ids, sums)

@@ -8,13 +8,14 @@ import torch
 from gsplat.cuda import _torch_impl
 
 from splat_densify.kernels.paths import load
+from tests.cuda import emulation
 
 
 @pytest.fixture
 def triton_device(device):
     """Where Triton's kernels can run."""
     pytest.importorskip("triton")
-    if os.environ.get("TRITON_INTERPRET") != "1" and (device == "cpu" or torch.version.cuda is None):
+    if os.environ.get("TRITON_INTERPRET") != "1" and (device == "cpu" or emulation.installed()):
         pytest.skip("needs a GPU, or TRITON_INTERPRET=1 as in .ci/run")
     return torch.device(device)
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from gsplat.cuda import _torch_impl as plain
 
+from splat_densify.blending import gsplat_blend_weights
 from splat_densify.render import blend_weights, rasterization
-from splat_densify.render.rasterize import _splat_weights_on_cuda
 from tests.render import reference
 from tests.render.reference import assert_close, leaves, scene
 
@@ -116,8 +116,7 @@ def test_gsplats_blend_can_read_our_tile_lists(packed):
     """This is also how `blend_weights` works on CUDA."""
     info = rasterization(**leaves(scene(seed=3)), packed=packed)[2]
     maps = torch.linspace(0, 1, 2 * 37 * 45 * 2).view(2, 37, 45, 2)
-    sums = _splat_weights_on_cuda(info, maps)
-    sums = torch.zeros(40, 2).index_add(0, info["gaussian_ids"], sums) if packed else sums.sum(0)
+    sums = gsplat_blend_weights(info, maps, 40)
     assert_close(blend_weights(info, maps, 40), sums, "weights")
     offsets = plain._isect_offset_encode(info["isect_ids"], 2, info["tile_width"], info["tile_height"])
     assert info["isect_offsets"].equal(offsets)

@@ -11,13 +11,6 @@ from tests.render.reference import assert_close, scene
 LEARNED = ("means", "quats", "scales", "opacities", "colors", "viewmats", "backgrounds")
 
 
-@pytest.fixture
-def cuda(device):
-    if device == "cpu":
-        pytest.skip("needs gsplat's kernels: scripts/check_cuda.py runs it")
-    return device
-
-
 @pytest.fixture(params=["unpacked", "packed", "unknown release"])
 def route(request, monkeypatch):
     if request.param == "unknown release":
@@ -48,10 +41,10 @@ def rendered(function, arguments, device, pair=False, **options):
     ],
     ids=str,
 )
-def test_every_route_gives_gsplats_answers(cuda, route, shape, pair, options):
+def test_every_route_gives_gsplats_answers(gpu, route, shape, pair, options):
     arguments = scene(color_shape=shape, seed=3)
-    ours, info = rendered(rasterization, arguments, cuda, pair, **options, **route)
-    theirs, true_info = rendered(gsplat.rasterization, arguments, cuda, **options, **route)
+    ours, info = rendered(rasterization, arguments, gpu, pair, **options, **route)
+    theirs, true_info = rendered(gsplat.rasterization, arguments, gpu, **options, **route)
     assert ours.keys() == theirs.keys()
     for name, expected in theirs.items():
         assert_close(ours[name], expected, name, 1e-4)
@@ -65,10 +58,10 @@ def test_every_route_gives_gsplats_answers(cuda, route, shape, pair, options):
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGB+ED", "D"])
-def test_backgrounds_work_packed_or_not(cuda, route, mode):
+def test_backgrounds_work_packed_or_not(gpu, route, mode):
     arguments = scene(seed=3) | {"backgrounds": torch.linspace(0, 1, 6).view(2, 3)}
-    ours, _ = rendered(rasterization, arguments, cuda, render_mode=mode, **route)
-    theirs, _ = rendered(gsplat.rasterization, arguments, cuda, render_mode=mode, packed=False)
+    ours, _ = rendered(rasterization, arguments, gpu, render_mode=mode, **route)
+    theirs, _ = rendered(gsplat.rasterization, arguments, gpu, render_mode=mode, packed=False)
     assert ("backgrounds" in ours) == (mode != "D")
     for name, expected in theirs.items():
         assert_close(ours[name], expected, name, 1e-4)
@@ -90,25 +83,25 @@ def test_a_gaussian_that_is_not_finite_is_not_drawn(device, route, name, value):
         assert not ours[key][~sound].any(), key
 
 
-def test_gradients_stay_sparse_if_asked(cuda):
+def test_gradients_stay_sparse_if_asked(gpu):
     arguments = scene(seed=3)
     ours, theirs = (
-        rendered(f, arguments, cuda, sparse_grad=True)[0] for f in (rasterization, gsplat.rasterization)
+        rendered(f, arguments, gpu, sparse_grad=True)[0] for f in (rasterization, gsplat.rasterization)
     )
     assert ours["quats"].is_sparse
     for name, expected in theirs.items():
         assert_close(ours[name].to_dense(), expected.to_dense(), name, 1e-4)
 
 
-def test_shapes_are_checked_before_a_kernel_trusts_them(cuda):
-    arguments = {k: v.to(cuda) if torch.is_tensor(v) else v for k, v in scene(color_shape=(4, 3)).items()}
+def test_shapes_are_checked_before_a_kernel_trusts_them(gpu):
+    arguments = {k: v.to(gpu) if torch.is_tensor(v) else v for k, v in scene(color_shape=(4, 3)).items()}
     sh0, shN = arguments.pop("colors").split([1, 3], 1)
     with pytest.raises(ValueError, match=r"shN must have shape \[40, K, 3\]"):
         rasterization(**arguments, colors=(sh0, shN[1:]), sh_degree=1, packed=False)
     with pytest.raises(ValueError, match="sh0 is on cpu"):
         rasterization(**arguments, colors=(sh0.cpu(), shN), sh_degree=1, packed=False)
     with pytest.raises(ValueError, match="photo is on cpu"):
-        photometric_loss(torch.zeros(4, 4, 3, device=cuda), torch.zeros(4, 4, 3))
+        photometric_loss(torch.zeros(4, 4, 3, device=gpu), torch.zeros(4, 4, 3))
 
 
 @pytest.mark.parametrize("layout", ["rows", "planes"])

@@ -69,6 +69,8 @@ def render_on_gpu(
         **options,
         **(special if covars is None else special | {"covars": covars}),
     )
+    if special.get("distributed"):
+        result[2]["distributed"] = True  # for `blend_weights`: gsplat does not record it
     if backgrounds is None:
         return result
     images, alphas, info = result  # gsplat 1.5 refuses backgrounds in a packed render, so they are added here

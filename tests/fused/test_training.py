@@ -1,0 +1,39 @@
+"""A whole training step through gsplat's kernels and ours, against the same step with ours turned off."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from splat_densify.data.dataset import load_dataset
+from splat_densify.data.demo import write_demo_dataset
+from splat_densify.kernels.paths import TRITON_SWITCH, largest_gap
+from splat_densify.train.config import TrainConfig
+from splat_densify.train.operations import OPERATIONS
+from splat_densify.train.settings import resolve
+from splat_densify.train.trainer import Trainer
+
+
+@pytest.mark.filterwarnings("error:.*runs in plain torch")
+def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch):
+    """The rates are zero, so both see the same model; RMSprop's averages then tell the gradients."""
+    write_demo_dataset(tmp_path / "demo", size=16, views=9)
+    dataset = load_dataset(tmp_path / "demo")
+    rates = {f"{name}_rate": 0 for name in ("means", "scales", "quats", "opacities", "sh0", "shN", "head")}
+    config = TrainConfig(
+        dataset=dataset.root, out=Path(), steps=900, budget=200, tuning={"sh_degree_every": 0, **rates}
+    )
+    results = {}
+    for switch, kind in ("0", "torch"), ("1", "Triton"):
+        monkeypatch.setenv(TRITON_SWITCH, switch)
+        for operation in OPERATIONS:
+            monkeypatch.setattr(operation, "paths", {})
+        trainer = Trainer(dataset, resolve(config, dataset, gpu), gpu)
+        trainer.params["scales"].data[:, 0] += 1  # a round Gaussian's rotation has only noise for a gradient
+        losses = torch.stack([trainer.step() for _ in range(2)])
+        assert [[path.kind for path in each.paths.values()] for each in OPERATIONS] == [[kind]] * 5
+        averages = [next(iter(o.state.values()))["square_avg"] for o in trainer.optimizers.values()]
+        sums = [trainer.densifier.state[name] for name in ("count", "grad2d", "sensitivity", "radii")]
+        results[kind] = [losses, *averages, *sums]
+    assert all(values.any() for values in results["torch"])
+    assert largest_gap(results["Triton"], results["torch"]) < 1e-3
