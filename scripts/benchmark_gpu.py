@@ -78,7 +78,7 @@ def counts(dataset: Dataset, device: torch.device, options: Options) -> str:
     sys.path.append(str(Path(__file__).resolve().parents[1]))  # the emulation is part of the tests
     from benchmarking import gpu_counts
 
-    from tests.cuda import emulation
+    import tests.cuda.emulation as emulation
 
     if obstacle := emulation.obstacle() or (None if find_spec("triton") else "Triton is not installed"):
         raise InputError(f"Nothing can be counted, because {obstacle}.")

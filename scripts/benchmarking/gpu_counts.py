@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+import tests.cuda.emulation as emulation
 from benchmarking.gpu_steps import PLAIN, Step
 from benchmarking.runs import markdown
 from splat_densify.kernels.paths import Path, load
 from splat_densify.train.operations import OPERATIONS
-from tests.cuda import emulation
 
 _ALLOCATIONS = ("empty", "new_empty", "_unsafe_view", "_local_scalar_dense", "lift_fresh")
 _FILLS = ("zeros", "ones", "full", "new_zeros", "new_ones", "new_full")  # they read only a tensor's shape

@@ -21,7 +21,11 @@ def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch)
     dataset = load_dataset(tmp_path / "demo")
     rates = {f"{name}_rate": 0 for name in ("means", "scales", "quats", "opacities", "sh0", "shN", "head")}
     config = TrainConfig(
-        dataset=dataset.root, out=Path(), steps=900, budget=200, tuning={"sh_degree_every": 0, **rates}
+        dataset=dataset.root,
+        out=Path(),
+        steps=900,
+        budget=200,
+        tuning={"sh_degree_every": 0, "start_opacity": 0.3, **rates},
     )
     results = {}
     for switch, kind in ("0", "torch"), ("1", "Triton"):
@@ -35,5 +39,5 @@ def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch)
         averages = [next(iter(o.state.values()))["square_avg"] for o in trainer.optimizers.values()]
         sums = [trainer.densifier.state[name] for name in ("count", "grad2d", "sensitivity", "radii")]
         results[kind] = [losses, *averages, *sums]
-    assert all(values.any() for values in results["torch"])
+    assert [bool(values.any()) for values in results["torch"]] == [True] * 12
     assert largest_gap(results["Triton"], results["torch"]) < 1e-3
