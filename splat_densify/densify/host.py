@@ -17,7 +17,7 @@ def per_gaussian(value: object, count: int) -> bool:
     return isinstance(value, Tensor) and value.dim() > 0 and len(value) == count
 
 
-def check_model(params: Params, optimizers: Optimizers) -> None:
+def check_params(params: Params, optimizers: Optimizers) -> None:
     """Refuse a model whose rows cannot be added and removed. Reads shapes only, so no device has to wait.
 
     Optimisers of other things (poses, exposure) may be present; they are left alone.

@@ -1,17 +1,16 @@
 """Decisions that span the ranks of torch.distributed. In one process, every method is plain and local."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-RankMode = Literal["auto", "sharded", "replicated", "independent"]
+from splat_densify.choices import RankMode
 
 
 @dataclass(frozen=True)
-class Ranks:
+class Spread:
     """How the Gaussians are spread over processes.
 
     - sharded, as in gsplat's multi-GPU trainer: each rank owns other rows. Counts and rankings are global.
@@ -22,7 +21,7 @@ class Ranks:
     replicas: int = 1
 
     @classmethod
-    def find(cls, mode: RankMode, means: Tensor) -> "Ranks":
+    def find(cls, mode: RankMode, means: Tensor) -> "Spread":
         """In "auto" mode, ranks that hold the same positions are replicas and any others are shards."""
         size = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
         if size == 1 or mode == "independent":
@@ -86,6 +85,9 @@ class Ranks:
         sent = values.to(torch.uint8 if values.dtype == torch.bool else values.dtype, copy=True)
         dist.broadcast(sent, 0)
         return sent.to(values.dtype)
+
+
+Ranks = Spread  # only for unpickling: a state that version 0.1.0 pickled whole names the class so
 
 
 def _all_gather(values: Tensor) -> list[Tensor]:

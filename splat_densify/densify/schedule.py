@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from splat_densify.errors import InputError
 
-RAMP_SHARE = 0.8  # the rounds after this share of the span only recycle, so that the last rows can settle
+RAMP_SHARE = 0.8  # of the time up to the last round. The count then stays, so that the newest rows can settle
 
 
 class Schedule(NamedTuple):
@@ -22,6 +22,13 @@ class Schedule(NamedTuple):
 
     def is_reset(self, step: int) -> bool:
         return self.reset_every > 0 and 0 < step < self.stop and step % self.reset_every == 0
+
+    def has_reset(self, step: int) -> bool:
+        """Whether an opacity reset came before this step."""
+        return 0 < self.reset_every < step
+
+    def is_last_round(self, step: int) -> bool:
+        return step == self.last_round()
 
     def is_first_round(self, step: int) -> bool:
         return not any(map(self.is_round, range(int(step) - self._period, int(self.start), -self._period)))
@@ -45,7 +52,7 @@ class Schedule(NamedTuple):
         return min(budget, start_count + math.ceil((budget - start_count) * math.sqrt(progress)))
 
     def least_count(self, step: int, count: int, budget: int) -> int:
-        """The count after this round from which growing by one factor a round ends on the budget."""
+        """The count that this round must reach if all remaining rounds are to grow by the same factor."""
         rounds_after = (self.last_round() - step) // self._period
         return (
             budget if rounds_after == 0 else math.floor(count * (budget / count) ** (1 / (rounds_after + 1)))
@@ -56,5 +63,5 @@ class Schedule(NamedTuple):
         return max(int(self.every), 1)  # a host's rescaling can round it down to zero
 
     def _paused(self, step: int) -> bool:
-        # nerfstudio pauses for as many steps as there are photos, which from 2,800 photos on is for ever.
+        # nerfstudio pauses for about one step a photo, which from 2,800 photos on leaves no round.
         return self.reset_every > 0 and step % self.reset_every < min(self.pause, self.reset_every // 2)

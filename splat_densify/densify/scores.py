@@ -1,17 +1,18 @@
 """Scores: how much each Gaussian deserves to grow."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar, Literal, get_args
 
 import torch
 from torch import Tensor
 
 from splat_densify.densify.host import Info, Params
-from splat_densify.densify.ranks import Ranks
+from splat_densify.densify.ranks import Spread
 from splat_densify.densify.scaler import GaussianScoreScaler, check_scores
 from splat_densify.densify.statistics import Statistics
 from splat_densify.errors import InputError
 
+Need = Literal["sensitivity", "footprint"]  # statistics that cost time in every step
 TOP_SCORE = 100.0  # scores are scaled to this maximum; near zero, log1p could not be told from the identity
 
 
@@ -26,6 +27,12 @@ class Score:
     clip_quantile: ClassVar[float] = 0.99  # of the positive scores; one outlier would flatten all others
     guides_recycling: ClassVar[bool] = False  # whether high scores also protect from recycling
     base: ClassVar["Score | None"] = None  # a score that scales the thresholds first, with its own alpha
+    needs: ClassVar[tuple[Need, ...]] = ("sensitivity",)  # what `value` reads; sensitivity includes worth
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "needs" not in vars(cls):  # it may read more than the class that it extends
+            cls.needs = tuple(dict.fromkeys((*cls.needs, *Score.needs)))
 
     def observe(self, params: Params, info: Info) -> Tensor | None:
         """What this rendering adds to `stats.sums`: [N] or [N, D]. Called after each backward pass."""
@@ -55,12 +62,16 @@ class PeakScore(Score):
     views ask for much more detail than that mean admits.
     """
 
+    needs = ()
+
     def value(self, params: Params, stats: Statistics) -> Tensor:
         return torch.where(stats.gradient > 0, stats.peak_gradient / stats.gradient, 0)
 
 
 class SensitivityScore(Score):
     """The 2-norm over views of opacity * dLoss/dopacity: to first order, what its removal would change."""
+
+    needs = ("sensitivity",)
 
     def value(self, params: Params, stats: Statistics) -> Tensor:
         return stats.sensitivity
@@ -69,6 +80,8 @@ class SensitivityScore(Score):
 class ErrorScore(Score):
     """Sum over views and pixels of blend weight * |pixel error|: the error that the Gaussian answers for."""
 
+    needs = ()
+
     def channels(self, pixel_map: Tensor) -> Tensor:
         return pixel_map.abs()[..., None]
 
@@ -76,6 +89,7 @@ class ErrorScore(Score):
 class ImportanceScore(Score):
     """The share of the Gaussian's blend weight that falls inside a mask, whose values run from 0 to 1."""
 
+    needs = ()
     clip_quantile = 1.0  # a share has no outliers, and the subject may hold under 1% of the Gaussians
     guides_recycling = True
     base = PeakScore()  # a mask says where detail is wanted, but not which Gaussians there lack it
@@ -91,12 +105,16 @@ class ImportanceScore(Score):
 class RandomScore(Score):
     """Uniform noise: the control that a real score has to beat."""
 
+    needs = ()
+
     def value(self, params: Params, stats: Statistics) -> Tensor:
         return torch.rand(len(stats.views), generator=stats.generator, device=stats.views.device)
 
 
 class NoScore(Score):
     """All zero, which leaves every threshold as it is."""
+
+    needs = ()
 
     def value(self, params: Params, stats: Statistics) -> Tensor:
         return torch.zeros_like(stats.views)
@@ -110,6 +128,18 @@ NAMED_SCORES: dict[str | None, Score] = {
     "random": RandomScore(),
     None: NoScore(),
 }
+
+
+def needs(score: Score, statistic: Need) -> bool:
+    return statistic in score.needs or (score.base is not None and statistic in score.base.needs)
+
+
+def check_needs(score: Score) -> None:
+    if not set(score.needs) <= set(get_args(Need)):
+        raise InputError(
+            f"{type(score).__name__}.needs is {score.needs!r}, but it must be a tuple of some of "
+            f"{get_args(Need)}. The other statistics are always there."
+        )
 
 
 def relative_scores(score: Score, params: Params, stats: Statistics) -> Tensor:
@@ -131,8 +161,8 @@ def relative_scores(score: Score, params: Params, stats: Statistics) -> Tensor:
     return (values / ceiling).clamp_(max=1)
 
 
-def threshold_factors(relative: Tensor, scaler: str, alpha: float, ranks: Ranks) -> Tensor:
+def threshold_factors(relative: Tensor, scaler: str, alpha: float, spread: Spread) -> Tensor:
     """t_i / t. The best score may lie on another shard, so it is appended for the scaler to find."""
-    best = ranks.gather(relative.max()[None])[0].max()
+    best = spread.gather(relative.max()[None])[0].max()
     scores = torch.cat([relative, best[None]]) * TOP_SCORE
     return getattr(GaussianScoreScaler, scaler)(1.0, scores, len(scores), alpha)[:-1]

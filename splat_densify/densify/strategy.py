@@ -1,30 +1,78 @@
-"""The hooks that a host trainer calls."""
+"""The strategy: its fields, and the hooks that a host trainer calls."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+from gsplat.strategy import DefaultStrategy
 from torch import Tensor
 
+from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
 from splat_densify.densify.blend import BlendWeights, default_blend
-from splat_densify.densify.host import Info, Optimizers, Params, State, check_model, per_gaussian
+from splat_densify.densify.checks import check_count, check_fields
+from splat_densify.densify.edit import apply
+from splat_densify.densify.host import Info, Optimizers, Params, State, check_params, per_gaussian
 from splat_densify.densify.opacity import cap_opacities
-from splat_densify.densify.ranks import Ranks
-from splat_densify.densify.rounds import Rounds
-from splat_densify.densify.statistics import SUMS, add_score_sums, pool_sums, start_sums
-from splat_densify.densify.views import add_views, retain_gradients
+from splat_densify.densify.policy import Policy
+from splat_densify.densify.ranks import Spread
+from splat_densify.densify.round import plan
+from splat_densify.densify.saving import load_state, save_state
+from splat_densify.densify.schedule import Schedule
+from splat_densify.densify.scores import NAMED_SCORES, Score, needs
+from splat_densify.densify.state import SUMS, add_score_sums, pool_columns, restart_columns, start_columns
+from splat_densify.densify.statistics import read_context, read_statistics
+from splat_densify.densify.views import ABSGRAD_RATIO, add_views, retain_gradients
 from splat_densify.errors import InputError
 
-SAVED = (*SUMS, "radii", "unseen", "scene_scale", "seed", "start_count", "non_finite", "last_round")
+if TYPE_CHECKING:
+    ScoreChoice = ScoreName | Score | None
+else:
+    ScoreChoice = ScoreName | None  # hosts turn the fields into flags, and only names can be typed
 
 
 @dataclass
-class ScoreStrategy(Rounds):
+class ScoreStrategy(DefaultStrategy):
     """Densification to a hard budget, with each Gaussian's gradient threshold scaled by a score.
 
     It goes wherever gsplat's `DefaultStrategy` goes, and `ScoreStrategy(budget=1_000_000)` is enough.
     """
+
+    grow_grad2d: float = None  # type: ignore[assignment]
+    """Without a budget, the mean screen gradient at which the best-scoring Gaussians grow; lower it for more.
+    Unless given: 0.0008 with absgrad, 0.0002 without."""
+    reset_every: int = None  # type: ignore[assignment]
+    """Steps between opacity resets; oversized Gaussians are pruned after the first. 0 turns both off.
+    Unless given: 0 with a budget, 3000 without."""
+    absgrad: bool = True
+    """Use absolute screen gradients, which do not cancel within a large Gaussian."""
+    budget: int | None = None
+    """The number of Gaussians to end on, never exceeded. None lets the threshold decide."""
+    scaler: ScalerName = "sqrt"
+    """The curve from score to threshold."""
+    alpha: float | None = None
+    """A Gaussian that scores zero needs 1 + alpha times the gradient. None takes the score's own value."""
+    score: ScoreChoice = "peak"
+    """What makes a Gaussian deserve to grow: a name, None, or in code a `Score`."""
+    split: SplitName = "long-axis"
+    """long-axis halves every growing Gaussian; classic clones small ones and samples large ones."""
+    recycle: float = 0.05
+    """The share of the Gaussians seen in a round that it removes, those of least worth first."""
+    backdrop: float = 0.05
+    """With a budget, the share of it that the first round may spend on a far shell for the background."""
+    fade: float = 0.3
+    """With a budget, the share of its opacity that a screen-filling Gaussian loses each round."""
+    ranks: RankMode = "auto"
+    """Whether torch.distributed's ranks hold shards of one model, replicas of it, or unrelated models."""
+
+    def __post_init__(self) -> None:
+        if self.grow_grad2d is None:
+            self.grow_grad2d = DefaultStrategy.grow_grad2d * (ABSGRAD_RATIO if self.absgrad else 1)
+        if self.reset_every is None:
+            self.reset_every = DefaultStrategy.reset_every if self.budget is None else 0
+        if self.ranks == "sharded":
+            self._give_up_absgrad()
+        check_fields(self)
 
     def initialize_state(
         self,
@@ -58,19 +106,20 @@ class ScoreStrategy(Rounds):
         On shards, it also turns `absgrad` off, before the host reads that field for its first rendering.
         """
         self._check(params, optimizers)
-        ranks = Ranks.find(self.ranks, params["means"])
-        self._check_count(ranks.count(torch.ones_like(params["opacities"], dtype=torch.bool)))
-        if ranks.sharded:
+        spread = Spread.find(self.ranks, params["means"])
+        check_count(spread.count(torch.ones_like(params["opacities"], dtype=torch.bool)), self.budget)
+        if spread.sharded:
             self._give_up_absgrad()
 
     def step_pre_backward(
         self, params: Params, optimizers: Optimizers, state: State, step: int, info: Info
     ) -> None:
         """Call between `rasterization` and `loss.backward()`."""
-        if state.get("rows") != len(params["means"]):
+        count = params["means"].shape[0] if "means" in params else -1
+        if state.get("rows") != count:
             self._check(params, optimizers)  # not every host calls check_sanity
-            self._check_count(len(params["means"]))
-            state["rows"] = len(params["means"])
+            check_count(count, self.budget)
+            state["rows"] = count
         retain_gradients(info, self.key_for_gradient)
 
     def step_post_backward(
@@ -105,14 +154,15 @@ class ScoreStrategy(Rounds):
 
     def accumulate(self, params: Params, state: State, info: Info) -> None:
         """The first half of `step_post_backward`. With several backward passes a step, call it after each."""
-        self._start_sums(params, state)
-        sensitivity = self.recycle > 0 or self.score not in (None, "peak", "error", "importance", "random")
+        score = self._score
+        self._start_columns(params, state)
+        sensitivity = self.recycle > 0 or needs(score, "sensitivity")
         add_views(state, info, self.key_for_gradient, self.absgrad, sensitivity)
-        observed = self._score.observe(params, info)
+        observed = score.observe(params, info)
         if observed is not None:
             if not per_gaussian(observed, len(params["means"])):
                 raise InputError(
-                    f"{type(self._score).__name__}.observe() returned shape {tuple(observed.shape)}, not one "
+                    f"{type(score).__name__}.observe() returned shape {tuple(observed.shape)}, not one "
                     f"row for each of {len(params['means'])} Gaussians."
                 )
             add_score_sums(state, observed)
@@ -123,18 +173,7 @@ class ScoreStrategy(Rounds):
         """The second half of `step_post_backward`: the round and the opacity reset that are due, if any."""
         schedule = self._schedule
         if schedule.is_round(step):
-            self._check(params, optimizers)
-            self._start_sums(params, state)
-            with torch.no_grad():
-                record = self._round(params, optimizers, state, step, self._find_ranks(params, state), scene)
-            state.update(last_round=record, non_finite=state.get("non_finite", 0) + record["non_finite"])
-            if params["means"].is_cuda:
-                torch.cuda.empty_cache()  # the cached blocks have the old sizes
-            if self.verbose:
-                print(
-                    "Step {step}: {added} GSs added, {pruned} pruned, {recycled} recycled, {non_finite} "
-                    "non-finite removed. Now having {count} GSs.".format(**record)
-                )
+            self._round(params, optimizers, state, step, scene)
         if schedule.is_reset(step) and 0 < self.prune_opa < 0.5:
             with torch.no_grad():
                 cap_opacities(params, optimizers, state, 2 * self.prune_opa)
@@ -144,37 +183,99 @@ class ScoreStrategy(Rounds):
 
         A round does this by itself. In one process and on shards it changes nothing.
         """
-        self._start_sums(params, state)
-        pool_sums(state, self._find_ranks(params, state))
+        self._start_columns(params, state)
+        pool_columns(state, self._spread(params, state))
 
     def state_dict(self, state: State) -> dict[str, Any]:
         """A copy of what resuming needs, for `torch.load(weights_only=True)`. It leaves out the head."""
-        return {key: _copy(state[key]) for key in SAVED if key in state}
+        return save_state(state)
 
     def load_state_dict(self, state: State, saved: dict[str, Any]) -> None:
         """Restore `saved` into a state from `initialize_state`. Its tensors may be on any device."""
-        missing = [key for key in (*SUMS, "scene_scale", "seed") if key not in saved]
-        if missing:
-            raise InputError(f"This is no state_dict of a ScoreStrategy: it lacks {', '.join(missing)}.")
-        for key in SAVED:
-            state.pop(key, None)
-        state.update(self.state_dict(saved))
+        load_state(state, saved)
 
-    def _check(self, params: Params, optimizers: Optimizers) -> None:
-        self._check_settings()
-        self._schedule.last_round()
-        check_model(params, optimizers)
+    @torch.no_grad()
+    def _round(self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any) -> None:
+        self._check(params, optimizers)
+        self.sync_ranks(params, state)
+        spread = self._spread(params, state)
+        stats = read_statistics(params, state, step, spread, self.refine_scale2d_stop_iter)
+        context = read_context(state, spread)
+        check_count(context.total, self.budget)
+        edit, record = plan(self._policy(step), stats, context, params)
 
-    def _start_sums(self, params: Params, state: State) -> None:
-        start_sums(state, params["means"], radii=self.refine_scale2d_stop_iter > 0 or self._fades)
+        restart_columns(state, stats.views, spread)
+        del stats  # the edit needs the room
+        apply(edit, params, optimizers, state, scene)
+        non_finite = state.get("non_finite", 0) + record["non_finite"]
+        state.update(last_round=record, start_count=context.start_count, non_finite=non_finite)
+        if params["means"].is_cuda:
+            del edit
+            torch.cuda.empty_cache()  # the cached blocks have the old sizes
+        if self.verbose:
+            print(
+                "Step {step}: {added} GSs added, {pruned} pruned, {recycled} recycled, {non_finite} "
+                "non-finite removed. Now having {count} GSs.".format(**record)
+            )
 
-    def _find_ranks(self, params: Params, state: State) -> Ranks:
+    def _policy(self, step: int) -> Policy:
+        on_screen = step < self.refine_scale2d_stop_iter
+        return Policy(
+            schedule=self._schedule,
+            budget=self.budget,
+            score=self._score,
+            scaler=self.scaler,
+            alpha=self._score.alpha if self.alpha is None else self.alpha,
+            split=self.split,
+            axes=2 if self.key_for_gradient == "gradient_2dgs" else 3,
+            revised_opacity=self.revised_opacity,
+            recycle=self.recycle,
+            backdrop=int(self.backdrop * (self.budget or 0)),
+            fade=self._fade,
+            prune_opa=self.prune_opa,
+            grow_grad2d=self.grow_grad2d,
+            grow_scale3d=self.grow_scale3d,
+            prune_scale3d=self.prune_scale3d,
+            grow_scale2d=self.grow_scale2d if on_screen else math.inf,
+            prune_scale2d=self.prune_scale2d if on_screen else math.inf,
+        )
+
+    # The parts of the policy that every step reads.
+
+    @property
+    def _schedule(self) -> Schedule:
+        return Schedule(
+            self.refine_start_iter,
+            self.refine_stop_iter,
+            self.refine_every,
+            self.reset_every,
+            self.pause_refine_after_reset,
+        )
+
+    @property
+    def _score(self) -> Score:
+        return self.score if isinstance(self.score, Score) else NAMED_SCORES[self.score]
+
+    @property
+    def _fade(self) -> float:
+        return 0.0 if self.budget is None else self.fade
+
+    def _start_columns(self, params: Params, state: State) -> None:
+        footprint = self._fade > 0 or self.refine_scale2d_stop_iter > 0 or needs(self._score, "footprint")
+        start_columns(state, params["means"], footprint)
+
+    def _spread(self, params: Params, state: State) -> Spread:
         if "ranks" not in state:
-            state["ranks"] = Ranks.find(self.ranks, params["means"])
+            state["ranks"] = Spread.find(self.ranks, params["means"])
         return state["ranks"]
 
+    def _check(self, params: Params, optimizers: Optimizers) -> None:
+        check_fields(self)
+        self._schedule.last_round()
+        check_params(params, optimizers)
 
-def _copy(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _copy(item) for key, item in value.items()}
-    return value.clone() if isinstance(value, Tensor) else value
+    def _give_up_absgrad(self) -> None:
+        """gsplat cannot render shards with absgrad. Hosts read this field to decide whether to ask for it."""
+        if self.absgrad:
+            self.absgrad = False
+            self.grow_grad2d /= ABSGRAD_RATIO

@@ -9,7 +9,7 @@ from torch.nn import Parameter
 from torch.optim import Optimizer
 
 from splat_densify.densify import ScoreStrategy
-from splat_densify.densify.statistics import SUMS
+from splat_densify.densify.state import SUMS
 from splat_densify.optim import ScalarScale
 from splat_densify.render import blend_weights
 from splat_densify.train.ranks import Ranks

@@ -5,6 +5,7 @@ import torch
 from splat_densify import ScoreStrategy
 from splat_densify.densify import Score
 from splat_densify.densify.blend import gsplat_blend_weights
+from splat_densify.densify.scores import PeakScore
 from splat_densify.errors import InputError
 from splat_densify.render import blend_weights, rasterization
 from tests.densify.hosts import EVERY_STEP, HEIGHT, WIDTH, make_model, noise, one_round, render, train_step
@@ -179,3 +180,24 @@ def test_importance_scales_the_thresholds_of_the_peak_score():
     gradients = [[1.0, 1, 1, 1]] + [[0.0, 1, 0, 1]] * 15  # peak scores of 16 and 2
     one_round(strategy, make_model(4), gradients, state=state, pixel_map=torch.ones(16, HEIGHT, WIDTH))
     assert state["last_round"]["threshold"].tolist() == pytest.approx([100, 450, 300, 1350])
+
+
+@pytest.mark.parametrize("parent", [Score, PeakScore])
+@pytest.mark.parametrize(
+    ("declared", "sensitivity", "footprint"),
+    [({}, 3, 0), ({"needs": ()}, 0, 0), ({"needs": ("footprint",)}, 0, 0.25)],
+)
+def test_a_score_gets_what_it_needs_and_sensitivity_unless_it_says(parent, declared, sensitivity, footprint):
+    def value(self, params, stats):
+        read.extend([stats.sensitivity.item(), stats.footprint.item()])
+        return stats.gradient
+
+    read, score = [], type("Mine", (parent,), {"value": value, **declared})()
+    one_round(ScoreStrategy(score=score, **KEEP_ALL), make_model(1), 1.0, 3.0, WIDTH // 4)
+    assert read == pytest.approx([sensitivity, footprint])
+
+
+@pytest.mark.parametrize("needs", ["footprint", ("colour",)])
+def test_an_unknown_need_is_named(needs):
+    with pytest.raises(InputError, match=r"Mine\.needs is"):
+        ScoreStrategy(score=type("Mine", (Score,), {"needs": needs})())

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from splat_densify import RMSprop, ScoreStrategy
-from splat_densify.densify.rows import Growth, rebuild
-from splat_densify.densify.split import split_long_axis
+from splat_densify.densify.edit import Children, Edit, apply
 from tests.densify.hosts import EVERY_STEP, Scene, for_gsplat, make_model, noise, one_round
 
 fates = st.lists(st.sampled_from("krcs"), min_size=1, max_size=12).map(lambda rest: ["s", *rest])
@@ -19,11 +18,11 @@ def masks(fate):
 
 @settings(max_examples=30)
 @given(fates)
-def test_one_rebuild_equals_gsplats_three_operations(fate):
+def test_one_edit_equals_gsplats_three_operations(fate):
     removed, cloned, split = masks(fate)
     ours, theirs = make_model(len(fate)), for_gsplat(make_model(len(fate)))
     our_state, their_state = ({"mine": torch.arange(len(fate)), "scene_scale": 1.0} for _ in range(2))
-    rebuild(*ours, our_state, removed, Growth(cloned, split), split_long_axis)
+    apply(Edit(removed, cloned, split, Children({}, [])), *ours, our_state)
     ops.remove(*theirs, their_state, removed)
     ops.duplicate(*theirs, their_state, cloned[~removed])
     ops.split(*theirs, their_state, torch.cat([split[~removed], ~cloned[cloned]]))
@@ -41,12 +40,12 @@ def test_one_rebuild_equals_gsplats_three_operations(fate):
 
 
 @settings(max_examples=30)
-@given(fates, st.integers(0, 20))
-def test_a_scenes_own_rows_stay_aligned(fate, extra):
+@given(fates, st.sampled_from([[], [1], [2], [2, 4, 3]]))
+def test_a_scenes_own_rows_stay_aligned(fate, passes):
     removed, cloned, split = masks(fate)
     model, scene = make_model(len(fate)), Scene(len(fate))
-    rebuild(*model, {}, removed, Growth(cloned, split, extra), split_long_axis, scene)
-    assert len(scene.ids) == len(fate) - fate.count("r") + fate.count("c") + fate.count("s") + extra
+    apply(Edit(removed, cloned, split, Children({}, passes)), *model, {}, scene)
+    assert len(scene.ids) == len(fate) - fate.count("r") + fate.count("c") + fate.count("s") + sum(passes)
     assert scene.ids.tolist() == model[0]["ids"].tolist()
 
 

@@ -7,15 +7,14 @@ own. Where it is hidden or not needed, it is recycled like anything else.
 """
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from splat_densify.color import SH_C0
-from splat_densify.densify.host import Params, State
-from splat_densify.densify.opacity import logit_scale
-from splat_densify.densify.ranks import Ranks
+from splat_densify.densify.edit import Insert
+from splat_densify.densify.policy import Policy
+from splat_densify.densify.statistics import Context, Statistics
 
 FEWEST, MOST = 64, 2048  # Gaussians in a shell
 DISTANCE = 3.0  # times the radius of the cameras or of nine tenths of the Gaussians, whichever is larger
@@ -30,34 +29,42 @@ _DARK = {
 }
 
 
-class Backdrop(NamedTuple):
-    template: Tensor  # [M]: the row that each new one is copied from
-    values: dict[str, Tensor | float]  # what they get instead, by the name of a parameter or of the state
-
-
-def shell_size(room: int) -> int:
-    """The Gaussians that a shell takes of `room`: none, if too few would fit to be of use."""
+def backdrop_size(policy: Policy, stats: Statistics, alive: Tensor) -> int:
+    """The rows that this round adds. The last round adds none, since no later one could remove the unused."""
+    schedule = policy.schedule
+    if policy.budget is None or not schedule.is_first_round(stats.step) or schedule.is_last_round(stats.step):
+        return 0
+    room = min(policy.backdrop, policy.budget - stats.ranks.count(alive))
     return min(room, MOST) if room >= FEWEST else 0
 
 
-def make_backdrop(params: Params, state: State, ranks: Ranks, alive: Tensor, count: int) -> Backdrop:
+def make_backdrop(
+    policy: Policy, stats: Statistics, context: Context, means: Tensor, alive: Tensor, count: int
+) -> Insert:
     """This rank's rows of a shell of `count` Gaussians around the `alive` ones."""
-    means = torch.stack([ranks.gather(axis)[0] for axis in params["means"][alive].T], 1)
+    spread = stats.ranks
+    means = torch.stack([spread.gather(axis)[0] for axis in means[alive].T], 1)
     centre = means.median(0).values
     distances = (means - centre).norm(dim=1)
     extent = distances.kthvalue(math.ceil(0.9 * len(distances))).values
-    centre, radius = ranks.agree(centre), ranks.agree(DISTANCE * extent.clamp(min=state["scene_scale"]))
+    centre, radius = spread.agree(centre), spread.agree(DISTANCE * extent.clamp(min=context.scene_scale))
 
-    own = torch.tensor([ranks.share(count, alive)], device=alive.device)
-    shares, rank = ranks.gather(own)
+    own = torch.tensor([spread.share(count, alive)], device=alive.device)
+    shares, rank = spread.gather(own)
     directions = _spiral(torch.arange(int(own), device=alive.device) + shares[:rank].sum(), count)
     values: dict[str, Tensor | float] = {
         "means": centre + radius * directions,
         "quats": _facing(directions),
         "scales": (OVERLAP * radius * math.sqrt(4 * math.pi / count)).log(),
-        "opacities": math.log(OPACITY / (1 - OPACITY)) / logit_scale(state),
+        "opacities": math.log(OPACITY / (1 - OPACITY)) / context.logit_scale,
     }
-    return Backdrop(alive.nonzero()[0].expand(len(directions)), values | _DARK | {"unseen": 1.0})
+    return Insert(alive.nonzero()[0].expand(len(directions)), values | _DARK | {"unseen": 1.0})
+
+
+def unused_backdrop(policy: Policy, stats: Statistics, context: Context) -> Tensor:
+    """In the last round, the part of the backdrop that no view of the whole run has had in its frame."""
+    unseen = context.unseen & (stats.views == 0) & ~stats.broken
+    return unseen & (policy.schedule.is_last_round(stats.step) and not bool((unseen | stats.broken).all()))
 
 
 def _spiral(indices: Tensor, count: int) -> Tensor:

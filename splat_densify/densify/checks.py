@@ -1,0 +1,41 @@
+"""Settings that cannot work."""
+
+import math
+from numbers import Integral
+from typing import Any, get_args
+
+from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
+from splat_densify.densify.scores import Score, check_needs
+from splat_densify.errors import InputError
+
+
+def check_fields(strategy: Any) -> None:
+    """Refuse a `ScoreStrategy` that has a field outside its range."""
+
+    def require(name: str, holds: bool, expected: str) -> None:
+        if not holds:
+            raise InputError(f"{name} must be {expected}, but is {getattr(strategy, name)!r}.")
+
+    budget, alpha, score = strategy.budget, strategy.alpha, strategy.score
+    whole = isinstance(budget, Integral) and int(budget) > 0
+    require("budget", budget is None or whole, "a positive whole number of Gaussians, or None")
+    require("alpha", alpha is None or 0 <= alpha < math.inf, "finite and not negative")
+    for name in ("recycle", "backdrop", "fade", "prune_opa"):
+        require(name, 0 <= getattr(strategy, name) < 1, "at least 0 and below 1")
+    require("grow_grad2d", strategy.grow_grad2d >= 0, "at least 0")
+    require("refine_every", strategy.refine_every >= 0, "a number of steps")
+    require("reset_every", strategy.reset_every >= 0, "a number of steps, or 0 for never")
+    for name, choices in (("scaler", ScalerName), ("split", SplitName), ("ranks", RankMode)):
+        require(name, getattr(strategy, name) in get_args(choices), f"one of {', '.join(get_args(choices))}")
+    known = isinstance(score, Score) or score in (*get_args(ScoreName), None)
+    require("score", known, f"one of {', '.join(get_args(ScoreName))}, None or a densify.Score object")
+    if isinstance(score, Score):
+        check_needs(score)
+
+
+def check_count(count: int, budget: int | None) -> None:
+    if budget is not None and count > budget:
+        raise InputError(
+            f"The model has {count:,} Gaussians, more than the budget of {budget:,}. Raise the "
+            "budget, or start from fewer points so that there is room to grow."
+        )

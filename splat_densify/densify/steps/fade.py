@@ -1,0 +1,23 @@
+"""Taking opacity from Gaussians that are large on screen.
+
+A surface that the photos agree on wins that opacity back within a few steps. A veil that serves one photo
+does not, and it is the Gaussians near a camera that are large on its screen.
+"""
+
+import torch
+from torch import Tensor
+
+from splat_densify.densify.policy import Policy
+from splat_densify.densify.statistics import Context, Statistics
+
+FULL_FADE_AT = 0.4  # the footprint from which a Gaussian loses the whole share `fade`
+
+
+def fade(policy: Policy, stats: Statistics, context: Context, logits: Tensor) -> Tensor | None:
+    """The logits after opacity *= 1 - fade * min(1, footprint / FULL_FADE_AT), or None if nothing fades."""
+    if policy.fade == 0:
+        return None
+    lost = (policy.fade * (stats.footprint / FULL_FADE_AT).clamp(max=1)).view(logits.shape)
+    # logit(opacity * (1 - lost)), in a form that stays exact where the opacity rounds to 1
+    faded = torch.log1p(-lost) - torch.logaddexp(lost.log(), -logits * context.logit_scale)
+    return torch.where(lost > 0, faded / context.logit_scale, logits).to(logits.dtype)
