@@ -1,8 +1,11 @@
-"""Settings that cannot work."""
+"""Settings that cannot work, or that do nothing."""
 
 import math
+import warnings
 from numbers import Integral
 from typing import Any, get_args
+
+from gsplat.strategy import DefaultStrategy
 
 from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
 from splat_densify.densify.scores import Score, check_needs
@@ -23,7 +26,9 @@ def check_fields(strategy: Any) -> None:
     for name in ("recycle", "backdrop", "fade", "prune_opa"):
         require(name, 0 <= getattr(strategy, name) < 1, "at least 0 and below 1")
     require("grow_grad2d", strategy.grow_grad2d >= 0, "at least 0")
-    require("refine_every", strategy.refine_every >= 0, "a number of steps")
+    require("refine_start_iter", math.isfinite(strategy.refine_start_iter), "a step")
+    require("refine_stop_iter", strategy.refine_stop_iter > -math.inf, "a step")
+    require("refine_every", 0 <= strategy.refine_every < math.inf, "a number of steps")
     require("reset_every", strategy.reset_every >= 0, "a number of steps, or 0 for never")
     for name, choices in (("scaler", ScalerName), ("split", SplitName), ("ranks", RankMode)):
         require(name, getattr(strategy, name) in get_args(choices), f"one of {', '.join(get_args(choices))}")
@@ -31,6 +36,26 @@ def check_fields(strategy: Any) -> None:
     require("score", known, f"one of {', '.join(get_args(ScoreName))}, None or a densify.Score object")
     if isinstance(score, Score):
         check_needs(score)
+
+
+def warn_of_idle_fields(strategy: Any) -> None:
+    """Name the fields of `DefaultStrategy` that were changed, but belong to something that is turned off."""
+    switches = {
+        "split='classic'": (strategy.split == "classic", ("grow_scale3d", "revised_opacity")),
+        "reset_every above 0": (
+            strategy.reset_every > 0,
+            ("prune_scale3d", "prune_scale2d", "pause_refine_after_reset"),
+        ),
+        "refine_scale2d_stop_iter above 0": (
+            strategy.refine_scale2d_stop_iter > 0,
+            ("grow_scale2d", "prune_scale2d"),
+        ),
+    }
+    for switch, (on, names) in switches.items():
+        changed = [name for name in names if getattr(strategy, name) != getattr(DefaultStrategy, name)]
+        if changed and not on:
+            given = ", ".join(f"{name}={getattr(strategy, name)!r}" for name in changed)
+            warnings.warn(f"ScoreStrategy ignores {given}: that applies only with {switch}.", stacklevel=3)
 
 
 def check_count(count: int, budget: int | None) -> None:

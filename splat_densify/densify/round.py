@@ -1,4 +1,12 @@
-"""A round as a plan: from the statistics to an edit of the model."""
+"""A round as a plan: from the statistics to an edit of the model.
+
+Every round keeps three laws, which `tests/densify/test_laws.py` tests as properties:
+
+1. The count never passes the budget (`steps/grow.py`).
+2. The model never collapses. A tenth of it survives all removals (`steps/floor.py`), and fading pauses once
+   half of its opacity is gone (`steps/fade.py`).
+3. The last round ends on the budget (`steps/grow.py`).
+"""
 
 from dataclasses import replace
 from typing import TypedDict
@@ -13,6 +21,7 @@ from splat_densify.densify.scores import relative_scores, threshold_factors
 from splat_densify.densify.statistics import Context, Statistics
 from splat_densify.densify.steps.backdrop import backdrop_size, make_backdrop, unused_backdrop
 from splat_densify.densify.steps.fade import fade
+from splat_densify.densify.steps.floor import limit_removal
 from splat_densify.densify.steps.grow import grow, make_children
 from splat_densify.densify.steps.prune import prune
 from splat_densify.densify.steps.recycle import recycle
@@ -50,9 +59,12 @@ def plan(policy: Policy, stats: Statistics, context: Context, params: Params) ->
             relative_scores(base, params, stats), policy.scaler, base.alpha, spread
         )
 
-    pruned = spread.agree(prune(policy, stats, factor) | unused_backdrop(policy, stats, context))
-    recycled = spread.agree(recycle(policy, stats, factor, worth, ~(stats.broken | pruned)))
-    alive = ~(stats.broken | pruned | recycled)
+    alive = ~stats.broken
+    pruned = prune(policy, stats, context, factor) | unused_backdrop(policy, stats, context)
+    pruned = limit_removal(stats, context, alive, pruned, stats.opacity)
+    alive = alive & ~pruned
+    recycled = limit_removal(stats, context, alive, recycle(policy, stats, factor, worth, alive), worth)
+    alive = alive & ~recycled
 
     inserted = backdrop_size(policy, stats, alive)
     growth = grow(policy, stats, context, factor, alive, inserted)

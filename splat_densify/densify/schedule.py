@@ -12,10 +12,22 @@ class Schedule(NamedTuple):
     """gsplat's step fields. Hosts rescale them after construction, so this is built anew at each use."""
 
     start: int
-    stop: int
+    stop: float  # infinite: for ever
     every: int
     reset_every: int  # 0: never
     pause: int
+
+    def check(self, has_budget: bool) -> None:
+        """Refuse a schedule without a round, or without the last round in which a budget is reached."""
+        if self.stop < math.inf:
+            self.last_round()
+        elif has_budget:
+            raise InputError(
+                "refine_stop_iter is infinite, but the growth towards a budget is paced to end in the last "
+                "round. Set refine_stop_iter to a step within the run, such as its middle, or budget to None."
+            )
+        else:
+            self._last_round_before(self.start + 1 + self._period * (self._cycle + 1))
 
     def is_round(self, step: int) -> bool:
         return self.start < step < self.stop and step % self._period == 0 and not self._paused(step)
@@ -28,28 +40,20 @@ class Schedule(NamedTuple):
         return 0 < self.reset_every < step
 
     def is_last_round(self, step: int) -> bool:
-        return step == self.last_round()
+        return self.stop < math.inf and step == self.last_round()
 
     def is_first_round(self, step: int) -> bool:
-        return not any(map(self.is_round, range(int(step) - self._period, int(self.start), -self._period)))
+        return not any(
+            map(self.is_round, range(int(step) - self._period, math.floor(self.start), -self._period))
+        )
 
     def last_round(self) -> int:
-        latest = (self.stop - 1) // self._period * self._period
-        # The pattern of pauses repeats after `reset_every` rounds at most.
-        for step in range(int(latest), int(self.start), -self._period)[: max(int(self.reset_every), 1)]:
-            if not self._paused(step):
-                return step
-        raise InputError(
-            f"The schedule has no refinement in it: no multiple of refine_every={self.every} lies between "
-            f"refine_start_iter={self.start} and refine_stop_iter={self.stop}"
-            + (f" outside pause_refine_after_reset={self.pause}" if self.pause else "")
-            + ". Widen that span or lower refine_every."
-        )
+        return self._last_round_before(self.stop)
 
     def target(self, step: int, start_count: int, budget: int) -> int:
         """n0 + (budget - n0) * sqrt(progress): most rows are born early, and have long to be optimised."""
         progress = (step - self.start) / (RAMP_SHARE * (self.last_round() - self.start))
-        return min(budget, start_count + math.ceil((budget - start_count) * math.sqrt(progress)))
+        return min(budget, start_count + math.ceil((budget - start_count) * math.sqrt(min(progress, 1))))
 
     def least_count(self, step: int, count: int, budget: int) -> int:
         """The count that this round must reach if all remaining rounds are to grow by the same factor."""
@@ -62,6 +66,23 @@ class Schedule(NamedTuple):
     def _period(self) -> int:
         return max(int(self.every), 1)  # a host's rescaling can round it down to zero
 
+    @property
+    def _cycle(self) -> int:
+        """The pattern of pauses repeats after this many rounds at most."""
+        return max(int(self.reset_every), 1)
+
     def _paused(self, step: int) -> bool:
         # nerfstudio pauses for about one step a photo, which from 2,800 photos on leaves no round.
         return self.reset_every > 0 and step % self.reset_every < min(self.pause, self.reset_every // 2)
+
+    def _last_round_before(self, stop: float) -> int:
+        latest = (math.ceil(stop) - 1) // self._period * self._period
+        for step in range(latest, math.floor(self.start), -self._period)[: self._cycle]:
+            if not self._paused(step):
+                return step
+        raise InputError(
+            f"The schedule has no refinement in it: no multiple of refine_every={self.every} lies between "
+            f"refine_start_iter={self.start} and refine_stop_iter={self.stop}"
+            + (f" outside pause_refine_after_reset={self.pause}" if self.pause else "")
+            + ". Widen that span or lower refine_every."
+        )

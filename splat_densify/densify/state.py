@@ -2,7 +2,7 @@
 
 `COLUMNS` declares those tensors, and `VALUES` what else is saved. The remaining keys are set anew by each
 process: `opacity_head` and `blend_weights` (from the host), `rows` (the count at the last check), `ranks` (a
-`Spread`) and `warnings` (those already given).
+`Spread`) and `warnings` (those already given). A new column or value also needs an upgrade in `saving.py`.
 """
 
 from typing import Literal, NamedTuple
@@ -37,10 +37,11 @@ COLUMNS = {
     "score_sums": Column("mean", "share", made="by the score"),
     # The footprint, under gsplat's key for it.
     "radii": Column("max", "nothing", made="on request"),
-    # 1 for the rows of the backdrop that no view has had in its frame yet.
+    # 1 for the rows of the backdrop, and for those of them that no view has had in its frame yet.
+    "backdrop": Column("never", "all"),
     "unseen": Column("never", "all"),
 }
-VALUES = ("scene_scale", "seed", "start_count", "non_finite", "last_round")
+VALUES = ("scene_scale", "seed", "start_count", "highest_opacity", "non_finite", "last_round")
 
 SUMS = tuple(key for key, column in COLUMNS.items() if column.pooled == "mean")
 _ALWAYS = tuple(key for key, column in COLUMNS.items() if column.made == "always")

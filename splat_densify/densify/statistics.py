@@ -42,15 +42,30 @@ class Context(NamedTuple):
 
     total: int  # Gaussians of the whole model, on all shards
     start_count: int  # the same before the first round
+    mean_opacity: float  # of the whole model's foreground
+    highest_opacity: float  # the highest mean that any round has found, this one included
     scene_scale: float
     logit_scale: Tensor | float
+    foreground: Tensor  # [N] bool: the finite rows outside the backdrop; all finite ones if it alone is left
     unseen: Tensor  # [N] bool: rows of the backdrop that no view before this round had in its frame
 
 
-def read_context(state: State, spread: Spread) -> Context:
-    unseen = state["unseen"] > 0
-    count = spread.count(torch.ones_like(unseen))
-    return Context(count, state.get("start_count", count), state["scene_scale"], logit_scale(state), unseen)
+def read_context(state: State, stats: Statistics) -> Context:
+    spread, foreground = stats.ranks, (state["backdrop"] == 0) & ~stats.broken
+    if not bool(foreground.any()):
+        foreground = ~stats.broken
+    total = spread.count(torch.ones_like(foreground))
+    opacity = float(spread.agree(spread.gather(stats.opacity[foreground])[0].mean()))
+    return Context(
+        total=total,
+        start_count=state.get("start_count", total),
+        mean_opacity=opacity,
+        highest_opacity=max(opacity, state.get("highest_opacity", 0.0)),
+        scene_scale=state["scene_scale"],
+        logit_scale=logit_scale(state),
+        foreground=foreground,
+        unseen=state["unseen"] > 0,
+    )
 
 
 def read_statistics(

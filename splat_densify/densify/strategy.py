@@ -10,7 +10,8 @@ from torch import Tensor
 
 from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
 from splat_densify.densify.blend import BlendWeights, default_blend
-from splat_densify.densify.checks import check_count, check_fields
+from splat_densify.densify.checks import check_count, check_fields, warn_of_idle_fields
+from splat_densify.densify.defaults import following, is_default
 from splat_densify.densify.edit import apply
 from splat_densify.densify.host import Info, Optimizers, Params, State, check_params, per_gaussian
 from splat_densify.densify.opacity import cap_opacities
@@ -22,6 +23,7 @@ from splat_densify.densify.schedule import Schedule
 from splat_densify.densify.scores import NAMED_SCORES, Score, needs
 from splat_densify.densify.state import SUMS, add_score_sums, pool_columns, restart_columns, start_columns
 from splat_densify.densify.statistics import read_context, read_statistics
+from splat_densify.densify.steps.backdrop import find_backdrop
 from splat_densify.densify.views import ABSGRAD_RATIO, add_views, retain_gradients
 from splat_densify.errors import InputError
 
@@ -31,6 +33,14 @@ else:
     ScoreChoice = ScoreName | None  # hosts turn the fields into flags, and only names can be typed
 
 
+def _default_grow_grad2d(strategy: "ScoreStrategy") -> float:
+    return DefaultStrategy.grow_grad2d * (ABSGRAD_RATIO if strategy.absgrad else 1)
+
+
+def _default_reset_every(strategy: "ScoreStrategy") -> int:
+    return DefaultStrategy.reset_every if strategy.budget is None else 0
+
+
 @dataclass
 class ScoreStrategy(DefaultStrategy):
     """Densification to a hard budget, with each Gaussian's gradient threshold scaled by a score.
@@ -38,10 +48,10 @@ class ScoreStrategy(DefaultStrategy):
     It goes wherever gsplat's `DefaultStrategy` goes, and `ScoreStrategy(budget=1_000_000)` is enough.
     """
 
-    grow_grad2d: float = None  # type: ignore[assignment]
+    grow_grad2d: float = following(_default_grow_grad2d)
     """Without a budget, the mean screen gradient at which the best-scoring Gaussians grow; lower it for more.
     Unless given: 0.0008 with absgrad, 0.0002 without."""
-    reset_every: int = None  # type: ignore[assignment]
+    reset_every: int = following(_default_reset_every)
     """Steps between opacity resets; oversized Gaussians are pruned after the first. 0 turns both off.
     Unless given: 0 with a budget, 3000 without."""
     absgrad: bool = True
@@ -66,10 +76,6 @@ class ScoreStrategy(DefaultStrategy):
     """Whether torch.distributed's ranks hold shards of one model, replicas of it, or unrelated models."""
 
     def __post_init__(self) -> None:
-        if self.grow_grad2d is None:
-            self.grow_grad2d = DefaultStrategy.grow_grad2d * (ABSGRAD_RATIO if self.absgrad else 1)
-        if self.reset_every is None:
-            self.reset_every = DefaultStrategy.reset_every if self.budget is None else 0
         if self.ranks == "sharded":
             self._give_up_absgrad()
         check_fields(self)
@@ -119,6 +125,8 @@ class ScoreStrategy(DefaultStrategy):
         if state.get("rows") != count:
             self._check(params, optimizers)  # not every host calls check_sanity
             check_count(count, self.budget)
+            if "rows" not in state:
+                warn_of_idle_fields(self)
             state["rows"] = count
         retain_gradients(info, self.key_for_gradient)
 
@@ -191,24 +199,30 @@ class ScoreStrategy(DefaultStrategy):
         return save_state(state)
 
     def load_state_dict(self, state: State, saved: dict[str, Any]) -> None:
-        """Restore `saved` into a state from `initialize_state`. Its tensors may be on any device."""
+        """Restore `saved` into a state from `initialize_state`. It may be older, and on any device."""
         load_state(state, saved)
 
     @torch.no_grad()
     def _round(self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any) -> None:
         self._check(params, optimizers)
         self.sync_ranks(params, state)
-        spread = self._spread(params, state)
+        policy, spread = self._policy(step), self._spread(params, state)
         stats = read_statistics(params, state, step, spread, self.refine_scale2d_stop_iter)
-        context = read_context(state, spread)
+        if "start_count" not in state:
+            state["backdrop"].copy_(find_backdrop(policy, stats, params["means"], state["scene_scale"]))
+        context = read_context(state, stats)
         check_count(context.total, self.budget)
-        edit, record = plan(self._policy(step), stats, context, params)
+        edit, record = plan(policy, stats, context, params)
 
         restart_columns(state, stats.views, spread)
         del stats  # the edit needs the room
         apply(edit, params, optimizers, state, scene)
-        non_finite = state.get("non_finite", 0) + record["non_finite"]
-        state.update(last_round=record, start_count=context.start_count, non_finite=non_finite)
+        state.update(
+            last_round=record,
+            start_count=context.start_count,
+            highest_opacity=context.highest_opacity,
+            non_finite=state.get("non_finite", 0) + record["non_finite"],
+        )
         if params["means"].is_cuda:
             del edit
             torch.cuda.empty_cache()  # the cached blocks have the old sizes
@@ -244,11 +258,12 @@ class ScoreStrategy(DefaultStrategy):
 
     @property
     def _schedule(self) -> Schedule:
+        reset_every = self.reset_every
         return Schedule(
             self.refine_start_iter,
             self.refine_stop_iter,
             self.refine_every,
-            self.reset_every,
+            0 if reset_every == math.inf else reset_every,
             self.pause_refine_after_reset,
         )
 
@@ -271,11 +286,12 @@ class ScoreStrategy(DefaultStrategy):
 
     def _check(self, params: Params, optimizers: Optimizers) -> None:
         check_fields(self)
-        self._schedule.last_round()
+        self._schedule.check(has_budget=self.budget is not None)
         check_params(params, optimizers)
 
     def _give_up_absgrad(self) -> None:
         """gsplat cannot render shards with absgrad. Hosts read this field to decide whether to ask for it."""
         if self.absgrad:
             self.absgrad = False
-            self.grow_grad2d /= ABSGRAD_RATIO
+            if not is_default(self.grow_grad2d):
+                self.grow_grad2d /= ABSGRAD_RATIO

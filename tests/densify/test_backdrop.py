@@ -76,3 +76,22 @@ def test_opacity_fades_with_size_on_screen(budget, kept, device):
     for step, radii in (1, [[0, 16, 99, 99], [0, 8, 0, 0]]), (2, 0):
         train_step(strategy, model, state, step, torch.zeros(2, 4), None, radii, head=head)
     assert (head(model[0]["opacities"]).sigmoid() / before).tolist() == pytest.approx(kept)
+
+
+@pytest.mark.parametrize("resumed_without_state", [False, True])
+@pytest.mark.parametrize("prune_opa", [0.005, 0.1, 0.3])  # nerfstudio's is 0.1
+def test_a_host_that_resets_opacity_keeps_the_shell_and_prunes_the_other_giants(
+    prune_opa, resumed_without_state
+):
+    fields = {"refine_stop_iter": 9, "reset_every": 2, "refine_scale2d_stop_iter": 9, "grow_scale2d": 9}
+    strategy, model = ScoreStrategy(**FIELDS | fields, prune_opa=prune_opa), make_model(300)
+    state = strategy.initialize_state(10.0)
+    for step in (1, 2, 3, 4):
+        if step == 3:
+            model[0]["scales"].data[model[0]["ids"] == 7] = 2
+            state = strategy.initialize_state(10.0) if resumed_without_state else state
+        train_step(strategy, model, state, step, ~far(model), None, 1 + 50 * far(model))
+        if step % 2 == 0:
+            model[0]["opacities"].data[~far(model)] = 2  # as training does after a reset
+    assert far(model).sum() == 100
+    assert not (model[0]["ids"] == 7).any()

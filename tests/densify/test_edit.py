@@ -80,8 +80,8 @@ def test_one_optimiser_may_hold_all_parameters():
     )
 
 
-@pytest.mark.parametrize("split", ["long-axis", "classic"])
-def test_a_round_allocates_each_tensor_once_and_never_above_the_budget(split):
+@pytest.mark.parametrize("fields", [{}, {"split": "classic", "grow_scale3d": 0.035}])
+def test_a_round_allocates_each_tensor_once_and_never_above_the_budget(fields):
     class Allocations(TorchDispatchMode):
         def __torch_dispatch__(self, op, types, args=(), kwargs=None):
             result = op(*args, **(kwargs or {}))
@@ -91,7 +91,7 @@ def test_a_round_allocates_each_tensor_once_and_never_above_the_budget(split):
             return result
 
     model, lengths = make_model(100), []
-    strategy = ScoreStrategy(budget=120, recycle=0.1, split=split, grow_scale3d=0.035, **EVERY_STEP)
+    strategy = ScoreStrategy(budget=120, recycle=0.1, **fields, **EVERY_STEP)
     with Allocations():
         one_round(strategy, model, noise(model, 0))
     assert lengths == [120] * 3  # sh0 and Adam's two moments of it

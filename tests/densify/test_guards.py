@@ -16,6 +16,8 @@ from tests.densify.hosts import (
     train_step,
 )
 
+PAUSE = {"pause_refine_after_reset": 1}
+
 
 @pytest.mark.parametrize("name", ["means", "scales", "quats", "opacities", "sh0"])
 @pytest.mark.parametrize("value", [math.nan, -math.inf, math.inf])
@@ -45,14 +47,14 @@ def test_a_model_that_is_all_nan_is_reported_and_left():
     assert descendants(model, 4) == [1] * 4
 
 
-@pytest.mark.parametrize("count", [1, 30])
-def test_the_most_opaque_survive_when_all_are_transparent(count):
+@pytest.mark.parametrize(("count", "survivors"), [(1, [0]), (30, [0, 1, 2])])
+def test_the_most_opaque_tenth_survives_any_number_of_rounds_when_all_are_transparent(count, survivors):
     strategy, model = ScoreStrategy(recycle=0.9, **{**EVERY_STEP, "refine_stop_iter": 9}), make_model(count)
     model[0]["opacities"].data.copy_(torch.linspace(-10, -20, count))
     state = strategy.initialize_state()
     for step in range(1, 9):
         train_step(strategy, model, state, step, 0.0)
-    assert model[0]["ids"].tolist() == [0]
+    assert model[0]["ids"].tolist() == survivors
 
 
 @pytest.mark.parametrize(("budget", "small"), [(None, 1), (20, 9)])
@@ -76,6 +78,8 @@ def add_scalar(params, optimizers):
     [
         ({"budget": 3}, None, "4 Gaussians, more than the budget of 3"),
         ({"refine_start_iter": 500, "refine_stop_iter": 550, "refine_every": 100}, None, "no refinement"),
+        ({"refine_stop_iter": math.inf, "budget": 9}, None, "refine_stop_iter is infinite"),
+        ({"refine_stop_iter": math.inf, "reset_every": 2, "refine_every": 2, **PAUSE}, None, "no refinement"),
         ({"scaler": "cubic"}, None, "scaler must be one of"),
         ({}, add_scalar, r"params\['gain'\] has shape \(\), so it is not per-Gaussian"),
         ({}, lambda params, optimizers: params.pop("quats"), "lacks quats"),
@@ -131,6 +135,8 @@ def test_an_info_without_gradients_or_of_other_gaussians_is_refused():
         *(("recycle", value) for value in (-0.1, 1)),
         *((name, "other") for name in ("score", "scaler", "split", "ranks")),
         *((name, -1) for name in ("reset_every", "refine_every", "prune_opa", "grow_grad2d")),
+        *((name, math.nan) for name in ("refine_start_iter", "refine_stop_iter", "refine_every")),
+        *((name, math.inf) for name in ("refine_start_iter", "refine_every")),
     ],
 )
 def test_a_bad_setting_is_named(name, value):
@@ -144,3 +150,12 @@ def test_a_bad_scene_scale_or_foreign_state_dict_is_named():
         strategy.initialize_state(math.nan)
     with pytest.raises(InputError, match="no state_dict of a ScoreStrategy"):
         strategy.load_state_dict(strategy.initialize_state(), {"binoms": torch.ones(1)})
+
+
+@pytest.mark.parametrize("reset_every", [3000, math.inf])
+def test_without_a_budget_rounds_may_go_on_for_ever(reset_every):
+    strategy, model = ScoreStrategy(refine_stop_iter=math.inf, reset_every=reset_every), make_model(4)
+    strategy.check_sanity(*model)
+    train_step(strategy, model, strategy.initialize_state(), 3 * 10**9, 1.0)
+    assert len(model[0]["means"]) == 8
+    assert bool((model[0]["opacities"].sigmoid() < 0.02).all()) == (reset_every == 3000)

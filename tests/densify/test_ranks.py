@@ -19,12 +19,13 @@ SHELL = {"backdrop": 0.1, "refine_stop_iter": 5}
 SHARDS = (slice(0, 25), slice(25, 60))
 
 
-def sharded(rows, budget, **fields):
+def sharded(rows, budget, transparent=slice(0), **fields):
     """The second shard has the larger gradients and scores, so local decisions would not be global ones."""
     whole, strategy = (
         make_model(60),
         ScoreStrategy(budget=budget, score="sensitivity", alpha=2, **FIELDS | fields),
     )
+    whole[0]["opacities"].data[transparent] = -12
     gradient, sensitivity = (noise(whole, seed) * torch.linspace(1, 3, 60) for seed in (1, 2))
     params = torch.nn.ParameterDict(
         {
@@ -80,6 +81,8 @@ def work(rank, folder):
     dist.init_process_group("gloo", store, timedelta(seconds=60), world_size=2, rank=rank)
     results = {budget: sharded(SHARDS[rank], budget) for budget in (70, 500)}
     results["shell"] = sharded(SHARDS[rank], 1000, **SHELL)["shell"]
+    results["transparent"] = sharded(SHARDS[rank], 70, SHARDS[0])["rows"]
+    results["recycled"] = sharded(SHARDS[rank], 70, recycle=0.99)["rows"]
     try:
         sharded(SHARDS[rank], 30)
     except InputError as error:
@@ -123,6 +126,12 @@ def test_shards_share_one_budget_ranking_and_score_maximum(ranks):
 def test_shards_land_on_a_distant_budget_and_refuse_one_that_they_pass_together(ranks):
     assert sum(rank[500]["rows"].sum() for rank in ranks) == 500
     assert all("60 Gaussians, more than the budget of 30" in rank["refusal"] for rank in ranks)
+
+
+def test_each_shard_keeps_a_tenth_and_together_they_end_on_the_budget(ranks):
+    assert ranks[0]["transparent"].count_nonzero() == 3
+    assert [int(rank["recycled"].count_nonzero()) for rank in ranks] == [3, 4]
+    assert all(sum(rank[run].sum() for rank in ranks) == 70 for run in ("transparent", "recycled"))
 
 
 def test_shards_make_one_backdrop_together(ranks):

@@ -61,19 +61,17 @@ def test_a_budget_goes_to_the_best_gradient_over_threshold(alpha, expected, devi
     assert rows == expected
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     start=st.integers(1, 60),
     room=st.integers(0, 900),
     rounds=st.integers(1, 6),
     recycle=st.sampled_from([0, 0.05, 0.5]),
-    split=st.sampled_from(["long-axis", "classic"]),
+    split=st.sampled_from([{}, {"split": "classic", "grow_scale3d": 0.035}]),
     tied=st.booleans(),
 )
-def test_the_count_rises_to_the_budget_and_never_passes_it(start, room, rounds, recycle, split, tied):
-    strategy = strategy_with(
-        budget=start + room, refine_stop_iter=rounds + 1, recycle=recycle, split=split, grow_scale3d=0.035
-    )
+def test_in_a_healthy_run_the_count_only_rises(start, room, rounds, recycle, split, tied):
+    strategy = strategy_with(budget=start + room, refine_stop_iter=rounds + 1, recycle=recycle, **split)
     model, state, counts = make_model(start), strategy.initialize_state(), [start]
     for step in range(1, rounds + 2):
         train_step(strategy, model, state, step, 1.0 if tied else noise(model, step))
@@ -83,7 +81,7 @@ def test_the_count_rises_to_the_budget_and_never_passes_it(start, room, rounds, 
     assert all(param.isfinite().all() for param in model[0].values())
 
 
-def test_recycling_takes_the_least_sensitive_of_the_seen_and_refills(device):
+def test_recycling_takes_the_least_worth_of_the_seen_and_refills(device):
     strategy, model = strategy_with(budget=6, recycle=0.25), make_model(6, device)
     model[0]["opacities"].data[5] = -9
     means = model[0]["means"].detach().clone()

@@ -34,3 +34,8 @@ def test_a_pause_is_kept_but_never_takes_more_than_half_of_the_time():
         )
 
     assert [first_round_after_reset(pause) for pause in (0, 285, 5100)] == [3000, 3300, 4500]
+
+
+@pytest.mark.parametrize(("stop", "last"), [(1e4, 9900), (100.5, 100)])
+def test_a_stop_that_is_a_float_has_its_last_round(stop, last):
+    assert Schedule(0, stop, 100, 0, 0).last_round() == last

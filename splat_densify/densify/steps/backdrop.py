@@ -14,12 +14,14 @@ from torch import Tensor
 from splat_densify.color import SH_C0
 from splat_densify.densify.edit import Insert
 from splat_densify.densify.policy import Policy
+from splat_densify.densify.ranks import Spread
 from splat_densify.densify.statistics import Context, Statistics
 
 FEWEST, MOST = 64, 2048  # Gaussians in a shell
 DISTANCE = 3.0  # times the radius of the cameras or of nine tenths of the Gaussians, whichever is larger
+FAR = 2.0  # times the radius of the cameras or of half the Gaussians: a bound that the shell lies beyond
 OVERLAP = 0.7  # scale over the distance between neighbours
-OPACITY = 0.1
+OPACITY = 0.1  # unless `prune_opa` is so high that the next round would prune it
 GREY = 0.1  # near the black that an empty pixel shows, so that the shell starts by changing little
 
 # Colour under gsplat's and nerfstudio's names. Any other parameter is copied from a Gaussian of the model.
@@ -43,28 +45,43 @@ def make_backdrop(
 ) -> Insert:
     """This rank's rows of a shell of `count` Gaussians around the `alive` ones."""
     spread = stats.ranks
-    means = torch.stack([spread.gather(axis)[0] for axis in means[alive].T], 1)
-    centre = means.median(0).values
-    distances = (means - centre).norm(dim=1)
+    centre, distances = _centre_and_distances(means[alive], spread)
     extent = distances.kthvalue(math.ceil(0.9 * len(distances))).values
     centre, radius = spread.agree(centre), spread.agree(DISTANCE * extent.clamp(min=context.scene_scale))
 
     own = torch.tensor([spread.share(count, alive)], device=alive.device)
     shares, rank = spread.gather(own)
     directions = _spiral(torch.arange(int(own), device=alive.device) + shares[:rank].sum(), count)
+    opacity = max(OPACITY, min(2 * policy.prune_opa, (1 + policy.prune_opa) / 2))
     values: dict[str, Tensor | float] = {
         "means": centre + radius * directions,
         "quats": _facing(directions),
         "scales": (OVERLAP * radius * math.sqrt(4 * math.pi / count)).log(),
-        "opacities": math.log(OPACITY / (1 - OPACITY)) / context.logit_scale,
+        "opacities": math.log(opacity / (1 - opacity)) / context.logit_scale,
     }
-    return Insert(alive.nonzero()[0].expand(len(directions)), values | _DARK | {"unseen": 1.0})
+    return Insert(
+        alive.nonzero()[0].expand(len(directions)), values | _DARK | {"backdrop": 1.0, "unseen": 1.0}
+    )
 
 
 def unused_backdrop(policy: Policy, stats: Statistics, context: Context) -> Tensor:
     """In the last round, the part of the backdrop that no view of the whole run has had in its frame."""
-    unseen = context.unseen & (stats.views == 0) & ~stats.broken
-    return unseen & (policy.schedule.is_last_round(stats.step) and not bool((unseen | stats.broken).all()))
+    return context.unseen & (stats.views == 0) & ~stats.broken & policy.schedule.is_last_round(stats.step)
+
+
+def find_backdrop(policy: Policy, stats: Statistics, means: Tensor, scene_scale: float) -> Tensor:
+    """The rows that lie as far out as a backdrop would, for a host that has resumed without the state."""
+    if policy.backdrop < FEWEST or policy.schedule.is_first_round(stats.step):
+        return torch.zeros_like(stats.broken)
+    centre, distances = _centre_and_distances(means[~stats.broken], stats.ranks)
+    return stats.ranks.agree((means - centre).norm(dim=1) > FAR * distances.median().clamp(min=scene_scale))
+
+
+def _centre_and_distances(means: Tensor, spread: Spread) -> tuple[Tensor, Tensor]:
+    """The median of all shards' `means`, and the distance of each from it."""
+    means = torch.stack([spread.gather(axis)[0] for axis in means.T], 1)
+    centre = means.median(0).values
+    return centre, (means - centre).norm(dim=1)
 
 
 def _spiral(indices: Tensor, count: int) -> Tensor:

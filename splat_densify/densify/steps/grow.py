@@ -43,7 +43,10 @@ def grow(
     count = spread.count(alive) + inserted
     target = schedule.target(stats.step, context.start_count, policy.budget)
     priority = torch.where(stats.footprint > policy.grow_scale2d, math.inf, stats.gradient / factor)
-    chosen = spread.agree(spread.top(priority, alive & (priority > 0), target - count))
+    candidates = alive & (priority > 0)
+    if schedule.is_last_round(stats.step) and spread.count(spread.agree(candidates)) == 0:
+        priority, candidates = stats.opacity, alive  # no view asks for anything, but no later round can grow
+    chosen = spread.agree(spread.top(priority, candidates, target - count))
     # Splitting each candidate once may be too slow to end on the budget: a small start, or few rounds.
     least = min(target, schedule.least_count(stats.step, count, policy.budget))
     if (lacking := least - count - spread.count(chosen)) > 0:

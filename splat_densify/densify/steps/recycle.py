@@ -1,6 +1,5 @@
 """Which Gaussians make room for better ones."""
 
-import torch
 from torch import Tensor
 
 from splat_densify.densify.policy import Policy
@@ -14,6 +13,4 @@ def recycle(policy: Policy, stats: Statistics, factor: Tensor, worth: Tensor, al
     quota = int(policy.recycle * spread.count(judged))
     if policy.budget is None:  # nothing refills the model then, so remove fewer than will grow
         quota = min(quota, spread.count(alive & over_threshold(policy, stats, factor)) // 2)
-    if spread.sharded:  # each shard keeps its best row
-        judged[torch.where(alive, worth, -1).argmax()] = False
     return spread.top(-worth, judged, quota)

@@ -1,0 +1,67 @@
+"""Fields whose default depends on other fields, and follows them for as long as nobody gives a value.
+
+tyro and `dataclasses.replace` copy a strategy by reading each field and passing it to the constructor. So
+that a default does not arrive there as a choice, it is read as a number that is marked by its type.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+
+class _Default:
+    """A number that nobody chose. Copies are plain numbers, so `asdict`, pickle and YAML hold no marks."""
+
+    real: Any
+
+    def __init_subclass__(cls) -> None:
+        # tyro caches types by value, and under pytest it asserts that equal values' types print alike.
+        cls.__module__, cls.__name__ = "builtins", cls.__bases__[-1].__name__
+
+    def __new__(cls, value: Any) -> Any:
+        return cls.__bases__[-1](value)  # whoever calls type(default)(value) has chosen that value
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.real
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return type(self.real), (self.real,)
+
+
+class _DefaultInt(_Default, int):
+    pass
+
+
+class _DefaultFloat(_Default, float):
+    pass
+
+
+class _Following:
+    def __init__(self, default: Callable[[Any], float]) -> None:
+        self.default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> float | None:
+        if instance is None:
+            return None  # what `dataclass` takes for the constructor's default
+        if (given := instance.__dict__.get(self.name)) is not None:
+            return given
+        value = self.default(instance)
+        if isinstance(value, int):
+            return int.__new__(_DefaultInt, value)
+        return float.__new__(_DefaultFloat, value)
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        if isinstance(value, _Default):  # after construction, assigning any number is a choice
+            value = value.real if self.name in instance.__dict__ else None
+        instance.__dict__[self.name] = value
+
+
+def following(default: Callable[[Any], float]) -> Any:
+    """A dataclass field that stores None until it is given, and until then reads as `default(instance)`."""
+    return _Following(default)
+
+
+def is_default(value: float) -> bool:
+    return isinstance(value, _Default)
