@@ -100,7 +100,7 @@ def _hand_over(optimizer: torch.optim.Optimizer | None, old: Tensor, new: Tensor
         return {}
     alone = len(group["params"]) == 1
     if alone and group["params"][0] is not old:
-        optimizer.state.pop(group["params"][0], None)  # or its state_dict() fails on the orphan
+        optimizer.state.pop(group["params"][0], None)  # state_dict() fails on state without a parameter
     group["params"] = [new if alone or held is old else held for held in group["params"]]
     if old not in optimizer.state:
         return {}

@@ -87,7 +87,7 @@ class Spread:
         return sent.to(values.dtype)
 
 
-Ranks = Spread  # only for unpickling: a state that version 0.1.0 pickled whole names the class so
+Ranks = Spread  # pickle looks for this name in a state that a host stored whole with version 0.1.0
 
 
 def _all_gather(values: Tensor) -> list[Tensor]:

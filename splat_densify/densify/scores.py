@@ -13,7 +13,7 @@ from splat_densify.densify.statistics import Statistics
 from splat_densify.errors import InputError
 
 Need = Literal["sensitivity", "footprint"]  # statistics that cost time in every step
-TOP_SCORE = 100.0  # scores are scaled to this maximum; near zero, log1p could not be told from the identity
+TOP_SCORE = 100.0  # scores are scaled to this maximum, because log1p is linear near zero
 
 
 class Score:
@@ -23,7 +23,7 @@ class Score:
     densification, checkpoints and ranks.
     """
 
-    alpha: ClassVar[float] = 4.0  # for a strategy that names none
+    alpha: ClassVar[float] = 4.0  # used where the strategy's `alpha` is None
     clip_quantile: ClassVar[float] = 0.99  # of the positive scores; one outlier would flatten all others
     guides_recycling: ClassVar[bool] = False  # whether high scores also protect from recycling
     base: ClassVar["Score | None"] = None  # a score that scales the thresholds first, with its own alpha
@@ -31,7 +31,7 @@ class Score:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if "needs" not in vars(cls):  # it may read more than the class that it extends
+        if "needs" not in vars(cls):  # a subclass that declares nothing may read more than its parent does
             cls.needs = tuple(dict.fromkeys((*cls.needs, *Score.needs)))
 
     def observe(self, params: Params, info: Info) -> Tensor | None:
@@ -58,8 +58,8 @@ class Score:
 class PeakScore(Score):
     """The 4-norm of the screen gradient over the views, divided by its mean.
 
-    The mean is diluted by every view in which the Gaussian is hidden or far away. This is high where a few
-    views ask for much more detail than that mean admits.
+    The mean is diluted by every view in which the Gaussian is hidden or far away. This score is high where a
+    few views have a much larger gradient than the mean.
     """
 
     needs = ()
@@ -78,7 +78,7 @@ class SensitivityScore(Score):
 
 
 class ErrorScore(Score):
-    """Sum over views and pixels of blend weight * |pixel error|: the error that the Gaussian answers for."""
+    """Sum over views and pixels of blend weight * |pixel error|: the Gaussian's share of the error."""
 
     needs = ()
 

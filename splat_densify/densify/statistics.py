@@ -46,7 +46,7 @@ class Context(NamedTuple):
     highest_opacity: float  # the highest mean that any round has found, this one included
     scene_scale: float
     logit_scale: Tensor | float
-    foreground: Tensor  # [N] bool: the finite rows outside the backdrop; all finite ones if it alone is left
+    foreground: Tensor  # [N] bool: the finite rows outside the backdrop; failing those, all finite rows
     unseen: Tensor  # [N] bool: rows of the backdrop that no view before this round had in its frame
 
 

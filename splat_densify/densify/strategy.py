@@ -99,7 +99,7 @@ class ScoreStrategy(DefaultStrategy):
             raise InputError(f"scene_scale must be finite and not negative, but is {scene_scale}.")
         return {
             **dict.fromkeys((*SUMS, "last_round")),
-            "scene_scale": float(scene_scale) or 1.0,  # hosts compute 0 from cameras in one place
+            "scene_scale": float(scene_scale) or 1.0,  # hosts compute 0 if all cameras are in one place
             "seed": torch.initial_seed() % 2**32,
             "non_finite": 0,
             "opacity_head": opacity_head,
@@ -215,7 +215,7 @@ class ScoreStrategy(DefaultStrategy):
         edit, record = plan(policy, stats, context, params)
 
         restart_columns(state, stats.views, spread)
-        del stats  # the edit needs the room
+        del stats  # frees their memory before the tensors are rebuilt
         apply(edit, params, optimizers, state, scene)
         state.update(
             last_round=record,

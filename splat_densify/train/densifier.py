@@ -18,7 +18,7 @@ from splat_densify.train.views import View
 
 
 class Rounds(NamedTuple):
-    """gsplat's schedule, in updates: a round follows each multiple of `every` strictly between the others."""
+    """gsplat's schedule, in updates: a round follows each multiple of `every` between `start` and `stop`."""
 
     start: int
     stop: int
@@ -26,7 +26,7 @@ class Rounds(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> "Rounds":
-        """However short the run, it has a round."""
+        """`stop` is delayed if need be, so that even a very short run has one round."""
         tuning = settings.tuning
         start = int(tuning.refine_start * settings.updates)
         every = max(settings.update_at(tuning.refine_every), 1)

@@ -2,7 +2,7 @@
 
 A surface that the photos agree on wins that opacity back within a few steps. A veil that serves one photo
 does not, and it is the Gaussians near a camera that are large on its screen. If the model as a whole does
-not win it back, as with frozen opacities or after a reset, fading tells nothing apart, and so it pauses.
+not win it back, as with frozen opacities or after a reset, fading would erase surfaces too, so it pauses.
 """
 
 import torch

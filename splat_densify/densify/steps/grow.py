@@ -45,7 +45,7 @@ def grow(
     priority = torch.where(stats.footprint > policy.grow_scale2d, math.inf, stats.gradient / factor)
     candidates = alive & (priority > 0)
     if schedule.is_last_round(stats.step) and spread.count(spread.agree(candidates)) == 0:
-        priority, candidates = stats.opacity, alive  # no view asks for anything, but no later round can grow
+        priority, candidates = stats.opacity, alive  # nothing has a gradient, yet the budget must be met
     chosen = spread.agree(spread.top(priority, candidates, target - count))
     # Splitting each candidate once may be too slow to end on the budget: a small start, or few rounds.
     least = min(target, schedule.least_count(stats.step, count, policy.budget))
