@@ -7,6 +7,7 @@ import yaml
 from splat_densify import ScoreStrategy
 from splat_densify.densify.state import COLUMNS, VALUES
 from splat_densify.errors import InputError
+from tests.densify import format2
 from tests.densify.format1 import FOLDER, RUNS, SAVED_AT, SCHEDULE, STEPS, blend, run
 from tests.densify.hosts import make_model
 
@@ -16,8 +17,8 @@ def stored_strategies(kind):
     return pickle.loads(text) if kind == "pickle" else yaml.unsafe_load(text)
 
 
-def check_finishes_as_it_did(strategy, saved, state):
-    result = run(strategy, torch.nn.ParameterDict(saved["params"]), state, range(SAVED_AT, STEPS))
+def check_finishes_as_it_did(strategy, saved, state, step=SAVED_AT):
+    result = run(strategy, torch.nn.ParameterDict(saved["params"]), state, range(step, STEPS))
     torch.testing.assert_close(result, saved["result"])
 
 
@@ -28,6 +29,14 @@ def test_a_strategy_and_state_of_format_1_finish_their_run_as_they_did(name, kin
     state = strategy.initialize_state(blend_weights=blend)
     strategy.load_state_dict(state, saved["state"])
     check_finishes_as_it_did(strategy, saved, state)
+
+
+def test_a_state_of_format_2_finishes_its_run_as_it_did():
+    saved = torch.load(format2.FILE, weights_only=True)
+    strategy = ScoreStrategy(**saved["fields"])
+    state = strategy.initialize_state()
+    strategy.load_state_dict(state, saved["state"])
+    check_finishes_as_it_did(strategy, saved, state, format2.SAVED_AT)
 
 
 def test_a_state_that_was_pickled_whole_finishes_its_run_as_it_did():
