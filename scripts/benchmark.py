@@ -39,7 +39,7 @@ class Options:
     max_size: int = 320
     """The ablation takes five eighths of this, and the long run a little over twice."""
     seeds: int = 3
-    """For the headline, and for the ablation's first row."""
+    """For the headline, for stock-adam, and for the ablation's first row."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     jobs: int = 1
     """Runs at a time. They share out the cores."""
@@ -60,7 +60,7 @@ def main(options: Options) -> None:
             "ablation": lambda: ablation.table(runner, options.steps, options.max_size, options.seeds),
             "headline": lambda: comparisons.headline(runner, protocols, options.seeds),
             "curve": lambda: comparisons.curve(runner, options.focus, size),
-            "stock-adam": lambda: comparisons.stock_adam(runner, size),
+            "stock-adam": lambda: comparisons.stock_adam(runner, size, options.seeds),
             "importance": lambda: importance.table(runner, size),
             "long": lambda: comparisons.long_run(runner, options.focus, size),
         }

@@ -1,7 +1,7 @@
 """Our CUDA step beside a plain gsplat step. With a GPU it times both; without one it counts their work.
 
 python scripts/benchmark_gpu.py GARDEN
-python scripts/benchmark_gpu.py GARDEN --parts race
+python scripts/benchmark_gpu.py GARDEN --parts plain-run our-run
 """
 
 import sys
@@ -12,7 +12,7 @@ from typing import Literal
 
 import torch
 import tyro
-from benchmarking import gpu_race, gpu_steps, plain_gsplat
+from benchmarking import gpu_runs, gpu_steps
 from benchmarking.runs import markdown
 
 from splat_densify.data.dataset import Dataset, load_dataset
@@ -22,7 +22,7 @@ from splat_densify.train.frame import frame_of
 from splat_densify.train.operations import OPERATIONS
 from splat_densify.train.start import start_parameters
 
-Part = Literal["step", "counts", "race"]
+Part = Literal["step", "counts", "plain-run", "our-run"]
 
 
 @dataclass(frozen=True)
@@ -32,22 +32,18 @@ class Options:
     dataset: tyro.conf.Positional[Path]
     """A COLMAP dataset."""
     parts: tuple[Part, ...] = ()
-    """`step` times a step and `race` whole runs, on a GPU. `counts` needs a build of torch without CUDA.
-    Default: `step` if there is a GPU, else `counts`."""
+    """On a GPU, `step` times both steps, and `plain-run` and `our-run` a whole training run each. `counts`
+    needs a build of torch without CUDA. Default: `step` if there is a GPU, else `counts`."""
     gaussians: int = 1_000_000
     """For `step` and `counts`."""
     size: tuple[int, int] = (1297, 840)
     """The width and height to which `step` and `counts` resize the photos."""
-    race_steps: int = 10_000
-    """Our steps in the race."""
-    race_budget: int = 1_000_000
-    """Our Gaussians in the race."""
+    steps: int = 10_000
+    """For `our-run`."""
+    budget: int = 1_000_000
+    """For `our-run`."""
     seeds: int = 3
-    """Our runs in the race."""
-    plain_steps: int = plain_gsplat.STEPS
-    """Where gsplat's run in the race stops."""
-    opacity_resets: bool = False
-    """Give gsplat's run the opacity resets that release 1.5.3 intends, but never makes."""
+    """For `our-run`."""
 
 
 def main(options: Options) -> None:
@@ -57,6 +53,8 @@ def main(options: Options) -> None:
     if problem and set(parts) != {"counts"}:
         raise InputError(f"Only --parts counts can run, because {problem}.")
     if "counts" in parts:
+        if torch.version.cuda:
+            raise InputError("Counting needs a build of torch without CUDA, for which it emulates a GPU.")
         print(counts(dataset, device, options))
         return
     paths = ", ".join(f"{operation.name}: {operation.path(device).kind}" for operation in OPERATIONS)
@@ -66,11 +64,11 @@ def main(options: Options) -> None:
         views.preload(range(gpu_steps.GROWING_STEPS))
         model = gpu_steps.grown(dataset, views, device, options.gaussians)
         print(gpu_steps.timings(gpu_steps.contenders(dataset, views, device, model)) + "\n", flush=True)
-    if "race" in parts:
-        rows = [gpu_race.plain_run(dataset, device, options.plain_steps, options.opacity_resets)]
-        ours = dataset, device, options.race_steps, options.race_budget
-        rows += [gpu_race.our_run(*ours, seed) for seed in range(options.seeds)]
-        print("\n" + markdown(gpu_race.HEADER, rows))
+    rows = gpu_runs.plain_run(dataset, device) if "plain-run" in parts else []
+    for seed in range(options.seeds if "our-run" in parts else 0):
+        rows += gpu_runs.our_run(dataset, device, options.steps, options.budget, seed)
+    if rows:
+        print("\n" + markdown(gpu_runs.HEADER, rows))
 
 
 def counts(dataset: Dataset, device: torch.device, options: Options) -> str:
@@ -80,7 +78,7 @@ def counts(dataset: Dataset, device: torch.device, options: Options) -> str:
 
     import tests.cuda.emulation as emulation
 
-    if obstacle := emulation.obstacle() or (None if find_spec("triton") else "Triton is not installed"):
+    if obstacle := emulation.obstacle() or (None if find_spec("triton") else "Triton is missing: pip install triton"):
         raise InputError(f"Nothing can be counted, because {obstacle}.")
     emulation.install()
     start = start_parameters(dataset, frame_of(dataset), gpu_steps.settings_for(dataset, device))

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -45,7 +46,7 @@ WARM_UP, TIMED = 10, 50  # steps
 OPERATIONS = {"blend": 27, "blend_backward": 54}
 
 
-def start(dataset: Dataset, max_size: int, degree: int) -> Trainer:
+def start(dataset: Dataset, max_size: int, degree: int, **tuning: float) -> Trainer:
     """No densification, and the rates of a standard run. `degree` is 0 or 3 throughout the timed steps."""
     config = TrainConfig(
         dataset=dataset.root,
@@ -54,7 +55,7 @@ def start(dataset: Dataset, max_size: int, degree: int) -> Trainer:
         budget=len(dataset.points),
         max_size=max_size,
         strategy="none",
-        tuning={"sh_degree_every": 0.0 if degree else 1.0},
+        tuning={"sh_degree_every": 0.0 if degree else 1.0, **tuning},
     )
     trainer = Trainer(dataset, resolve(config, dataset))
     trainer.views.preload(range(WARM_UP + TIMED))
@@ -87,13 +88,14 @@ def opensplat_ms(binary: Path, scene: Path, dataset: Dataset, max_size: int) -> 
 
 
 def peer(scene: Path, max_size: int, opensplat: Path | None, repeats: int) -> str:
-    """Like OpenSplat, this starts from every point of the model, duplicates included."""
+    """OpenSplat's start: every point, duplicates too, at opacity 0.1 and as wide as its neighbours are far."""
     model, threads = open_model(scene).model, torch.get_num_threads()
     dataset = replace(load_dataset(scene), points=model.points, colors=model.colors).with_max_size(max_size)
     theirs = opensplat and opensplat_ms(opensplat, scene, load_dataset(scene), max_size)
     rows = [["OpenSplat --cpu, SH degree 0", "", f"{theirs:.0f}", "", ""]] if theirs else []
     for degree in 0, 3:
-        times = [[step_ms(start(dataset, max_size, degree), n) for n in (1, threads)] for _ in range(repeats)]
+        fresh = partial(start, dataset, max_size, degree, start_opacity=0.1, start_scale=1.0)
+        times = [[step_ms(fresh(), n) for n in (1, threads)] for _ in range(repeats)]
         one, many = (median(column) for column in zip(*times, strict=True))
         ratios = f"{one / many:.2f}", f"{theirs / many:.1f}" if theirs else ""
         rows.append([f"splat-densify, SH degree {degree}", f"{one:.1f}", f"{many:.1f}", *ratios])

@@ -64,14 +64,26 @@ def _plain_threshold(runner: Runner, scene: str, protocol: Flags, count: int) ->
     return min(tries, key=lambda attempt: attempt[0])[1]
 
 
+def _in_place_of(run: Metrics) -> Flags:
+    tuning = {name: run["tuning"][name] for name in ("refine_start", "refine_stop", "refine_every")}
+    start = run["tuning"]["start_share"] * run["budget"]
+    return {
+        "budget": run["gaussians"],
+        "tuning": tuning | {"start_share": min(start / run["gaussians"], 1.0)},
+    }
+
+
 def _equal_count(
-    runner: Runner, scene: str, protocol: Flags, seeds: int, strategies: tuple[str, ...]
+    runner: Runner, scene: str, protocol: Flags, seeds: int, strategies: tuple[str, ...], in_place: bool
 ) -> Results:
+    """With `in_place`, ours gets the start and the rounds of the first run, as after the one-line edit."""
     first = each(lambda seed: runner.run(scene, _flags(ABSGRAD, protocol, {"seed": seed})), range(seeds))
 
     def follow(strategy: str) -> list[Metrics]:
         if strategy == PLAIN:
             matches = [_plain_threshold(runner, scene, protocol, first[0]["gaussians"])]
+        elif strategy == OURS and in_place:
+            matches = [_in_place_of(run) for run in first]
         else:
             matches = [{"budget": run["gaussians"]} for run in first]
         return each(
@@ -103,8 +115,16 @@ def _table(results: dict[str, Results]) -> str:
     return f"{table}\n\nLead over each scene's best gsplat strategy: {summary}."
 
 
-def _compare(runner: Runner, protocols: dict[str, Flags], seeds: int, strategies: tuple[str, ...]) -> str:
-    results = each(lambda scene: _equal_count(runner, scene, protocols[scene], seeds, strategies), protocols)
+def _compare(
+    runner: Runner,
+    protocols: dict[str, Flags],
+    seeds: int,
+    strategies: tuple[str, ...],
+    in_place: bool = False,
+) -> str:
+    results = each(
+        lambda scene: _equal_count(runner, scene, protocols[scene], seeds, strategies, in_place), protocols
+    )
     return _table(dict(zip(protocols, results, strict=True)))
 
 
@@ -112,8 +132,11 @@ def headline(runner: Runner, protocols: dict[str, Flags], seeds: int) -> str:
     return _compare(runner, protocols, seeds, (PLAIN, MCMC, OURS))
 
 
-def stock_adam(runner: Runner, size: Flags) -> str:
-    return _compare(runner, dict.fromkeys(runner.scenes, size | STOCK_ADAM), 1, (MCMC, OURS))
+def stock_adam(runner: Runner, size: Flags, seeds: int) -> str:
+    """What the one-line edit gives."""
+    return _compare(
+        runner, dict.fromkeys(runner.scenes, size | STOCK_ADAM), seeds, (MCMC, OURS), in_place=True
+    )
 
 
 def long_run(runner: Runner, scene: str, size: Flags) -> str:

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import gsplat
 import torch
-from gsplat.strategy.ops import reset_opa
 from torch import Tensor
 
 from splat_densify.data.dataset import Dataset
@@ -19,7 +18,7 @@ from splat_densify.train.settings import Settings
 from splat_densify.train.start import start_parameters
 from splat_densify.train.views import ViewFeed
 
-STEPS = 30_000
+STEPS, EARLY_STEPS = 30_000, 7_000  # where it evaluates
 RATES = {"means": 1.6e-4, "scales": 5e-3, "quats": 1e-3, "opacities": 5e-2, "sh0": 2.5e-3, "shN": 1.25e-4}
 SSIM_WEIGHT, STEPS_A_DEGREE = 0.2, 1000
 
@@ -31,7 +30,7 @@ def plain_start(dataset: Dataset, frame: Frame, settings: Settings) -> dict[str,
 
 
 class PlainTrainer:
-    """`fused_adam` and `resets` are what gsplat added later: Adam in one kernel, and opacity resets."""
+    """With `fused_adam`, Adam is one kernel, as in gsplat's trainer after that release."""
 
     def __init__(
         self,
@@ -41,9 +40,8 @@ class PlainTrainer:
         device: torch.device,
         *,
         fused_adam: bool = False,
-        resets: bool = False,
     ) -> None:
-        self.views, self.resets, self.steps_done, self.least_degree = views, resets, 0, 0
+        self.views, self.steps_done, self.least_degree = views, 0, 0
         self.params = {
             name: torch.nn.Parameter(t.detach().to(device, copy=True)) for name, t in start.items()
         }
@@ -84,6 +82,4 @@ class PlainTrainer:
             optimizer.zero_grad()
         self.schedule.step()
         strategy.step_post_backward(params, self.optimizers, self.state, step, info, packed=False)
-        if self.resets and 0 < step < strategy.refine_stop_iter and step % strategy.reset_every == 0:
-            reset_opa(params, self.optimizers, self.state, 2 * strategy.prune_opa)
         self.steps_done += 1

@@ -1,11 +1,15 @@
 """Fields whose default depends on other fields, and follows them for as long as nobody gives a value.
 
 tyro and `dataclasses.replace` copy a strategy by reading each field and passing it to the constructor. So
-that a default does not arrive there as a choice, it is read as a number that is marked by its type.
+that a default does not arrive there as a choice, these two read it as a number that is marked by its type.
+Every other reader gets a plain number, because YAML's safe dumper and `weights_only` files take no other.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
+
+_COPIERS = ("tyro", "dataclasses")
 
 
 class _Default:
@@ -48,14 +52,14 @@ class _Following:
         if (given := instance.__dict__.get(self.name)) is not None:
             return given
         value = self.default(instance)
+        if sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] not in _COPIERS:
+            return value
         if isinstance(value, int):
             return int.__new__(_DefaultInt, value)
         return float.__new__(_DefaultFloat, value)
 
     def __set__(self, instance: Any, value: Any) -> None:
-        if isinstance(value, _Default):  # after construction, assigning any number is a choice
-            value = value.real if self.name in instance.__dict__ else None
-        instance.__dict__[self.name] = value
+        instance.__dict__[self.name] = None if isinstance(value, _Default) else value
 
 
 def following(default: Callable[[Any], float]) -> Any:
@@ -63,5 +67,5 @@ def following(default: Callable[[Any], float]) -> Any:
     return _Following(default)
 
 
-def is_default(value: float) -> bool:
-    return isinstance(value, _Default)
+def is_given(instance: Any, name: str) -> bool:
+    return instance.__dict__[name] is not None

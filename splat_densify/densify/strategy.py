@@ -11,7 +11,7 @@ from torch import Tensor
 from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
 from splat_densify.densify.blend import BlendWeights, default_blend
 from splat_densify.densify.checks import check_count, check_fields, warn_of_idle_fields
-from splat_densify.densify.defaults import following, is_default
+from splat_densify.densify.defaults import following, is_given
 from splat_densify.densify.edit import apply
 from splat_densify.densify.host import Info, Optimizers, Params, State, check_params, per_gaussian
 from splat_densify.densify.opacity import cap_opacities
@@ -293,5 +293,5 @@ class ScoreStrategy(DefaultStrategy):
         """gsplat cannot render shards with absgrad. Hosts read this field to decide whether to ask for it."""
         if self.absgrad:
             self.absgrad = False
-            if not is_default(self.grow_grad2d):
+            if is_given(self, "grow_grad2d"):
                 self.grow_grad2d /= ABSGRAD_RATIO

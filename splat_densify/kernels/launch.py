@@ -4,6 +4,7 @@ They use only what Triton 3.0 has, which comes with torch 2.4. Counts that chang
 listed in `do_not_specialize`, or Triton would compile a kernel again whenever their divisibility changed.
 """
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -14,9 +15,12 @@ from torch import Tensor
 
 def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **options: Any) -> None:
     """Run `programs` copies of `kernel` on the device of `first`, which need not be the current one."""
-    if programs:
-        with torch.cuda.device_of(first):
-            kernel[(programs,)](first, *arguments, **options)
+    if not programs:
+        return
+    index = first.get_device()  # -1 for the CPU tensors of Triton's interpreter
+    elsewhere = index >= 0 and index != torch.cuda.current_device()
+    with torch.cuda.device(index) if elsewhere else nullcontext():
+        kernel[(programs,)](first, *arguments, **options)
 
 
 def blocks(count: int, size: int) -> int:

@@ -68,7 +68,9 @@ def test_a_copy_has_defaults_that_still_follow(clone):
 def test_defaults_are_numbers_that_a_host_can_rescale_assign_and_store():
     strategy = ScoreStrategy()
     assert [type(asdict(strategy)[name]) for name in ("grow_grad2d", "reset_every")] == [float, int]
-    assert repr(type(strategy.reset_every)) == repr(int)  # or tyro fails at random under pytest
+    assert (type(strategy.grow_grad2d), type(strategy.reset_every)) == (float, int)
+    assert yaml.safe_dump([strategy.grow_grad2d, strategy.reset_every]) == "- 0.0008\n- 3000\n"
+    assert ScoreStrategy(budget=9, reset_every=strategy.reset_every).reset_every == 3000
     strategy = replace(strategy, reset_every=type(strategy.reset_every)(strategy.reset_every * 0.5))
     strategy.grow_grad2d = ScoreStrategy().grow_grad2d
     strategy = replace(strategy, budget=9, absgrad=False)

@@ -27,9 +27,8 @@ def prune(policy: Policy, stats: Statistics, context: Context, factor: Tensor) -
 
 def _too_large(policy: Policy, size: Tensor, among: Tensor) -> Tensor:
     large = among & (size > policy.prune_scale3d)
-    plausible = (
-        0.9 if policy.budget is None else 0.5
-    )  # gsplat has no limit, so stay near that without a budget
+    # gsplat has no such limit, so without a budget it is set high.
+    plausible = 0.9 if policy.budget is None else 0.5
     if int(large.count_nonzero()) <= plausible * int(among.count_nonzero()):
         return large
     warnings.warn(
