@@ -1,10 +1,12 @@
 """Our CUDA step beside a plain gsplat step. With a GPU it times both; without one it counts their work.
 
 python scripts/benchmark_gpu.py GARDEN
-python scripts/benchmark_gpu.py GARDEN --parts plain-run our-run
+python scripts/benchmark_gpu.py GARDEN --parts plain-run
+python scripts/benchmark_gpu.py GARDEN --parts our-run
 """
 
 import sys
+import time
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,11 +44,16 @@ class Options:
     """For `our-run`."""
     budget: int = 1_000_000
     """For `our-run`."""
-    seeds: int = 3
+    seeds: int = 2
     """For `our-run`."""
+    minutes: float = 8.5
+    """After this long, gsplat's build included, `plain-run` saves its progress and stops."""
+    progress: Path = Path("out/plain-run.pt")
+    """Where it does so. The same command goes on from there."""
 
 
 def main(options: Options) -> None:
+    deadline = time.monotonic() + 60 * options.minutes
     dataset, device = load_dataset(options.dataset), torch.device("cuda", 0)
     problem = cuda_problem(device)
     parts = options.parts or ("counts" if problem else "step",)
@@ -64,9 +71,9 @@ def main(options: Options) -> None:
         views.preload(range(gpu_steps.GROWING_STEPS))
         model = gpu_steps.grown(dataset, views, device, options.gaussians)
         print(gpu_steps.timings(gpu_steps.contenders(dataset, views, device, model)) + "\n", flush=True)
-    rows = gpu_runs.plain_run(dataset, device) if "plain-run" in parts else []
+    rows = gpu_runs.plain_run(dataset, device, deadline, options.progress) if "plain-run" in parts else []
     for seed in range(options.seeds if "our-run" in parts else 0):
-        rows += gpu_runs.our_run(dataset, device, options.steps, options.budget, seed)
+        rows.append(gpu_runs.our_run(dataset, device, options.steps, options.budget, seed))
     if rows:
         print("\n" + markdown(gpu_runs.HEADER, rows))
 
@@ -78,7 +85,9 @@ def counts(dataset: Dataset, device: torch.device, options: Options) -> str:
 
     import tests.cuda.emulation as emulation
 
-    if obstacle := emulation.obstacle() or (None if find_spec("triton") else "Triton is missing: pip install triton"):
+    if obstacle := emulation.obstacle() or (
+        None if find_spec("triton") else "Triton is missing: pip install triton"
+    ):
         raise InputError(f"Nothing can be counted, because {obstacle}.")
     emulation.install()
     start = start_parameters(dataset, frame_of(dataset), gpu_steps.settings_for(dataset, device))

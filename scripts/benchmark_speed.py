@@ -88,7 +88,7 @@ def opensplat_ms(binary: Path, scene: Path, dataset: Dataset, max_size: int) -> 
 
 
 def peer(scene: Path, max_size: int, opensplat: Path | None, repeats: int) -> str:
-    """OpenSplat's start: every point, duplicates too, at opacity 0.1 and as wide as its neighbours are far."""
+    """OpenSplat's start: every point, duplicates too, at opacity 0.1, each reaching its neighbours."""
     model, threads = open_model(scene).model, torch.get_num_threads()
     dataset = replace(load_dataset(scene), points=model.points, colors=model.colors).with_max_size(max_size)
     theirs = opensplat and opensplat_ms(opensplat, scene, load_dataset(scene), max_size)

@@ -1,7 +1,8 @@
 """Whole runs on a GPU: how long each trainer takes, and the held-out quality at which it ends."""
 
 import gc
-from collections.abc import Callable
+import time
+from pathlib import Path
 
 import torch
 
@@ -9,6 +10,8 @@ from benchmarking.gpu_steps import OURS, PLAIN, seconds, settings_for
 from benchmarking.plain_gsplat import EARLY_STEPS, STEPS, PlainTrainer, plain_start
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.splats import Splats
+from splat_densify.errors import InputError
+from splat_densify.files import atomic_write
 from splat_densify.train.evaluation import evaluate
 from splat_densify.train.frame import frame_of
 from splat_densify.train.model import to_splats
@@ -16,40 +19,57 @@ from splat_densify.train.trainer import Trainer
 from splat_densify.train.views import ViewFeed
 
 HEADER = ["trainer", "steps", "Gaussians", "seconds", "PSNR", "SSIM", "peak MiB"]
+_STEPS_AT_A_TIME = 500
 
 
-def plain_run(dataset: Dataset, device: torch.device) -> list[list[str]]:
+def plain_run(dataset: Dataset, device: torch.device, deadline: float, progress: Path) -> list[list[str]]:
+    """gsplat's whole run. Once `time.monotonic()` passes `deadline`, it is saved in `progress` to go on."""
     frame = frame_of(dataset)
-    start = plain_start(dataset, frame, settings_for(dataset, device))
+    saved = torch.load(progress, "cpu", weights_only=True) if progress.exists() else None
+    if saved and saved["dataset"] != dataset.fingerprint:
+        raise InputError(f"{progress} holds a run on another dataset. Delete it, or give another --progress.")
+    start = saved["params"] if saved else plain_start(dataset, frame, settings_for(dataset, device))
     trainer = PlainTrainer(start, ViewFeed(dataset, frame, 0, device), frame, device)
-    return _rows(
-        PLAIN, trainer, (EARLY_STEPS, STEPS), lambda: to_splats(trainer.params, frame), dataset, device
-    )
+    if saved:
+        trainer.load_state_dict(saved)
+    rows, taken = (saved["rows"], saved["seconds"]) if saved else ([], 0.0)
+    _prepare(trainer.views, STEPS)
+    while trainer.steps_done < STEPS:
+        taken += seconds(trainer.step, _STEPS_AT_A_TIME)
+        if trainer.steps_done in (EARLY_STEPS, STEPS):
+            splats = to_splats(trainer.params, frame)
+            rows.append(_row(PLAIN, trainer.steps_done, taken, splats, dataset, device))
+        if trainer.steps_done < STEPS and time.monotonic() > deadline:
+            progress.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(progress) as file:
+                so_far = {"dataset": dataset.fingerprint, "rows": rows, "seconds": taken}
+                torch.save(trainer.state_dict() | so_far, file)
+            print(f"Out of time at step {trainer.steps_done:,} of {STEPS:,}. Run the same command to go on.")
+            return rows
+    progress.unlink(missing_ok=True)
+    return rows
 
 
-def our_run(dataset: Dataset, device: torch.device, steps: int, budget: int, seed: int) -> list[list[str]]:
+def our_run(dataset: Dataset, device: torch.device, steps: int, budget: int, seed: int) -> list[str]:
     trainer = Trainer(dataset, settings_for(dataset, device, steps=steps, budget=budget, seed=seed), device)
-    return _rows(f"{OURS}, seed {seed}", trainer, (steps,), trainer.splats, dataset, device)
+    _prepare(trainer.views, steps)
+    taken = seconds(trainer.step, steps)
+    return _row(f"{OURS}, seed {seed}", steps, taken, trainer.splats(), dataset, device)
 
 
-def _rows(
-    name: str,
-    trainer: Trainer | PlainTrainer,
-    stops: tuple[int, ...],
-    result: Callable[[], Splats],
-    dataset: Dataset,
-    device: torch.device,
-) -> list[list[str]]:
-    """A row for each of `stops`. The time is that of the steps alone, with the photos decoded beforehand."""
-    trainer.views.preload(range(stops[-1]))
+def _prepare(views: ViewFeed, steps: int) -> None:
+    """A run's time is that of its steps alone, and its memory peak is its own."""
+    views.preload(range(steps))
     gc.collect()
     torch.cuda.reset_peak_memory_stats()
-    rows, taken = [], 0.0
-    for stop in stops:
-        taken += seconds(trainer.step, stop - trainer.steps_done)
-        peak = torch.cuda.max_memory_allocated() / 2**20
-        scores = evaluate(result(), dataset, device)
-        quality = f"{scores['psnr']:.2f}", f"{scores['ssim']:.4f}"
-        rows.append([name, f"{stop:,}", f"{scores['gaussians']:,}", f"{taken:.1f}", *quality, f"{peak:,.0f}"])
-        print("; ".join(map(" ".join, zip(HEADER, rows[-1], strict=True))), flush=True)
-    return rows
+
+
+def _row(
+    name: str, steps: int, taken: float, splats: Splats, dataset: Dataset, device: torch.device
+) -> list[str]:
+    peak = torch.cuda.max_memory_allocated() / 2**20
+    scores = evaluate(splats, dataset, device)
+    quality = f"{scores['psnr']:.2f}", f"{scores['ssim']:.4f}"
+    row = [name, f"{steps:,}", f"{scores['gaussians']:,}", f"{taken:.1f}", *quality, f"{peak:,.0f}"]
+    print("; ".join(map(" ".join, zip(HEADER, row, strict=True))), flush=True)
+    return row

@@ -6,6 +6,7 @@ loss, and in place of the `fused_ssim` package, which would have to be downloade
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import gsplat
 import torch
@@ -83,3 +84,21 @@ class PlainTrainer:
         self.schedule.step()
         strategy.step_post_backward(params, self.optimizers, self.state, step, info, packed=False)
         self.steps_done += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a trainer that starts from its `params` needs in order to go on."""
+        return {
+            "params": self.params,
+            "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
+            "schedule": self.schedule.state_dict(),
+            "state": self.state,
+            "steps_done": self.steps_done,
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        for name, optimizer in self.optimizers.items():
+            optimizer.load_state_dict(saved["optimizers"][name])
+        self.schedule.load_state_dict(saved["schedule"])
+        device = self.params["means"].device
+        self.state = {key: v.to(device) if torch.is_tensor(v) else v for key, v in saved["state"].items()}
+        self.steps_done = saved["steps_done"]

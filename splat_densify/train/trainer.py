@@ -176,7 +176,9 @@ class Trainer:
         if watched:
             self.densifier.before_backward(self.updates_done + 1, info)
         loss = self.loss(image, alpha, view)
-        loss.backward()
+        # On CUDA, torch would hand the pass to another thread, which adds a quarter to the host's time.
+        with torch.autograd.set_multithreading_enabled(False):
+            loss.backward()
         if watched:
             self.densifier.after_backward(info, image.detach(), view)
         return loss.detach()

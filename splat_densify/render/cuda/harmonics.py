@@ -18,7 +18,7 @@ from torch.autograd.function import once_differentiable
 from splat_densify.kernels.launch import all_float32, blocks, launch, own_rows
 from splat_densify.render.basis import TERMS
 
-_BLOCK = 64
+_BLOCK, _WARPS = 16, 1
 
 
 def shade(
@@ -41,7 +41,13 @@ def _table(device: torch.device) -> Tensor:
 
 def _sizes(shN: Tensor | None, degree: int) -> dict[str, int]:
     stored = 0 if shN is None else shN.shape[1]
-    return {"USED": (degree + 1) ** 2, "STORED": stored, "WIDTH": 1 << stored.bit_length(), "BLOCK": _BLOCK}
+    return {
+        "USED": (degree + 1) ** 2,
+        "STORED": stored,
+        "WIDTH": 1 << stored.bit_length(),
+        "BLOCK": _BLOCK,
+        "num_warps": _WARPS,
+    }
 
 
 class _Shade(torch.autograd.Function):
@@ -191,7 +197,6 @@ def _backward(
         d_values = tl.where(terms < USED, basis * d_color, 0.0)
         tl.store(d_sh0 + 3 * rows + channel + 0 * terms, d_values, inside & (terms == 0))
         at = 3 * (STORED * rows + terms - 1) + channel
-        tl.store(d_shN + at, d_values, inside & (terms > 0) & (terms <= STORED))
         d_basis += d_color * tl.load(shN + at, moved & (terms > 0) & (terms < USED), 0.0)
     if STORED > 0:
         dx = tl.sum(d_basis * along_x, 1)[:, None]
@@ -201,3 +206,15 @@ def _backward(
         tl.store(d_means + 3 * rows, (dx - radial * x) * nearness, inside)
         tl.store(d_means + 3 * rows + 1, (dy - radial * y) * nearness, inside)
         tl.store(d_means + 3 * rows + 2, (dz - radial * z) * nearness, inside)
+        # All channels in one store. A store for each would write every line of memory in three parts,
+        # which is much slower.
+        channels = tl.arange(0, 4)[None, :]
+        own = inside & (channels < 3)
+        shown = own & (tl.load(colors + 3 * rows + channels, own, 0.0) > 0)
+        d_rgb = tl.load(d_colors + 3 * rows + channels, shown, 0.0)
+        places = (3 * (STORED * rows + terms - 1))[:, :, None] + channels[:, None, :]
+        tl.store(
+            d_shN + places,
+            tl.where(terms < USED, basis, 0.0)[:, :, None] * d_rgb[:, None, :],
+            own[:, None, :] & ((terms > 0) & (terms <= STORED))[:, :, None],
+        )
