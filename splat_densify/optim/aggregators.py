@@ -6,15 +6,17 @@ V x V cosines between them. All arithmetic has the Gaussians on the last axis, w
 
 import math
 from collections.abc import Mapping
+from typing import get_args
 
 import torch
 from torch import Tensor
 
+from splat_densify.choices import AggregatorName
 from splat_densify.errors import InputError
 
 from .dual_cone import dual_cone_weights
 
-METHODS = ("mean", "sum", "pcgrad", "upgrad")
+METHODS = get_args(AggregatorName)
 # Float64 values in the largest temporary: small enough for a CPU's cache, large enough to keep a GPU busy.
 _CPU_CHUNK, _GPU_CHUNK = 1 << 19, 1 << 25
 
