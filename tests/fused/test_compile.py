@@ -82,6 +82,5 @@ def test_kernels_compile_without_spills(operation, triton, monkeypatch, tmp_path
         (tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
         report = subprocess.check_output([cuobjdump, "-res-usage", tmp_path / "kernel.cubin"], text=True)
         usage = {name: int(size) for name, size in re.findall(r"(REG|STACK|LOCAL|SHARED):(\d+)", report)}
-        print(operation.name, kernel.name, usage, kernel.metadata.shared)
         assert usage["REG"] > 0
-        assert usage["STACK"] == usage["LOCAL"] == 0, kernel.name
+        assert usage["STACK"] == usage["LOCAL"] == 0, (kernel.name, usage)

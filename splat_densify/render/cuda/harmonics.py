@@ -18,7 +18,8 @@ from torch.autograd.function import once_differentiable
 from splat_densify.kernels.launch import all_float32, blocks, launch, own_rows
 from splat_densify.render.basis import TERMS
 
-_BLOCK, _WARPS = 16, 1
+# Gaussians and warps in a program. The backward pass would spill registers in the forward one's shape.
+_FORWARD, _BACKWARD = {"BLOCK": 16, "num_warps": 1}, {"BLOCK": 32, "num_warps": 4}
 
 
 def shade(
@@ -41,13 +42,7 @@ def _table(device: torch.device) -> Tensor:
 
 def _sizes(shN: Tensor | None, degree: int) -> dict[str, int]:
     stored = 0 if shN is None else shN.shape[1]
-    return {
-        "USED": (degree + 1) ** 2,
-        "STORED": stored,
-        "WIDTH": 1 << stored.bit_length(),
-        "BLOCK": _BLOCK,
-        "num_warps": _WARPS,
-    }
+    return {"USED": (degree + 1) ** 2, "STORED": stored, "WIDTH": 1 << stored.bit_length()}
 
 
 class _Shade(torch.autograd.Function):
@@ -66,11 +61,12 @@ class _Shade(torch.autograd.Function):
         viewmat, colors = viewmat.contiguous(), means.new_empty(1, len(means), 3)
         launch(
             _forward,
-            blocks(len(means), _BLOCK),
+            blocks(len(means), _FORWARD["BLOCK"]),
             *(means, viewmat, sh0, sh0 if shN is None else shN, _table(means.device), len(means), colors),
             means if radii is None else radii.contiguous(),
             RADII=0 if radii is None else radii.dim() - 1,
             **_sizes(shN, degree),
+            **_FORWARD,
         )
         ctx.save_for_backward(means, viewmat, shN, colors)
         ctx.degree = degree
@@ -84,10 +80,11 @@ class _Shade(torch.autograd.Function):
         d_means, d_shN = (d_sh0, d_sh0) if shN is None else (torch.empty_like(means), torch.empty_like(shN))
         launch(
             _backward,
-            blocks(len(means), _BLOCK),
+            blocks(len(means), _BACKWARD["BLOCK"]),
             *(means, viewmat, means if shN is None else shN, _table(means.device), len(means), colors),
             *(d_colors.contiguous(), d_means, d_sh0, d_shN),
             **_sizes(shN, ctx.degree),
+            **_BACKWARD,
         )
         if shN is None:
             return None, None, None, d_sh0, None, None
