@@ -35,7 +35,7 @@ class Options:
     """A COLMAP dataset."""
     parts: tuple[Part, ...] = ()
     """On a GPU, `step` times both steps, and `plain-run` and `our-run` a whole training run each. `counts`
-    needs a build of torch without CUDA. Default: `step` if there is a GPU, else `counts`."""
+    is for a machine without one. Default: `step` if there is a GPU, else `counts`."""
     gaussians: int = 1_000_000
     """For `step` and `counts`."""
     size: tuple[int, int] = (1297, 840)
@@ -60,8 +60,8 @@ def main(options: Options) -> None:
     if problem and set(parts) != {"counts"}:
         raise InputError(f"Only --parts counts can run, because {problem}.")
     if "counts" in parts:
-        if torch.version.cuda:
-            raise InputError("Counting needs a build of torch without CUDA, for which it emulates a GPU.")
+        if torch.cuda.is_available():
+            raise InputError("Counting emulates a GPU, so hide the real one: set CUDA_VISIBLE_DEVICES=-1.")
         print(counts(dataset, device, options))
         return
     paths = ", ".join(f"{operation.name}: {operation.path(device).kind}" for operation in OPERATIONS)

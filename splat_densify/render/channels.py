@@ -22,7 +22,7 @@ def over_background(images: Tensor, alphas: Tensor, backgrounds: Tensor | None, 
     """`backgrounds` [..., C, D] lie behind the colours. Nothing lies behind a depth."""
     if backgrounds is None or not render_mode.startswith("RGB"):
         return images
-    behind = torch.nn.functional.pad(backgrounds, (0, images.shape[-1] - backgrounds.shape[-1]))
+    behind = backgrounds if render_mode == "RGB" else torch.nn.functional.pad(backgrounds, (0, 1))
     return images + (1 - alphas) * behind[..., None, None, :]
 
 

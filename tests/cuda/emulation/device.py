@@ -38,6 +38,10 @@ class Generator(torch.Generator):
     def __init__(self, device: Any = "cpu") -> None:
         pass
 
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return torch.device("cuda" if self.for_gpu else "cpu")
+
 
 class PretendCuda(TorchFunctionMode):
     """Runs each call on the CPU, and marks the results that would be on the GPU."""
