@@ -4,13 +4,10 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from splat_densify.densify.view_sums import Evidence
+from tests.optim.gaussians import noise
 
 RMSPROP = {"lr": 0.01, "alpha": 0.999, "eps": 1e-15, "weight_decay": 0.0, "momentum": 0.0}
 RMSPROP |= {"centered": False, "warmup": 0.0}
-
-
-def noise(*shape, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
 def moved(inputs, device="cpu", dtype=torch.float32, strided=False):

@@ -17,9 +17,9 @@ from splat_densify.render.finite import cull
 from splat_densify.render.losses import l1_and_ssim
 from splat_densify.render.shading import shade
 from tests.fused import inputs
+from tests.optim.gaussians import EVERYTHING
 
 pytestmark = pytest.mark.slow
-EVERYTHING = {"weight_decay": 0.1, "momentum": 0.8, "centered": True, "warmup": 0.4}
 CALLS = {
     dense_step: [
         *(inputs.rmsprop(shape, warmup=0.4) for shape in [(9,), (9, 3), (9, 4), (9, 15, 3)]),

@@ -9,10 +9,8 @@ from splat_densify.render.finite import cull
 from splat_densify.render.losses import l1_and_ssim
 from splat_densify.render.shading import shade
 from tests.fused import inputs
-from tests.fused.inputs import moved, noise
-
-EVERYTHING = {"weight_decay": 0.1, "momentum": 0.8, "centered": True, "warmup": 0.4}
-strides = pytest.mark.parametrize("strided", [False, True], ids=["contiguous", "strided"])
+from tests.fused.inputs import moved
+from tests.optim.gaussians import EVERYTHING, noise
 
 
 def assert_near(found, expected, tolerance=1e-5):
@@ -176,7 +174,7 @@ def test_view_statistics(triton_device, packed, count, options, strided):
     assert_close({name: total.cpu().double() for name, total in state.items()}, expected, rtol=1e-5, atol=0)
 
 
-@strides
+@pytest.mark.parametrize("strided", [False, True], ids=["contiguous", "strided"])
 @pytest.mark.parametrize(("count", "cameras", "radii"), [(515, 1, (2,)), (300, 3, ()), (0, 1, (2,))], ids=str)
 def test_culling(triton_device, count, cameras, radii, strided):
     expected, *values = inputs.splats(count, cameras, radii)

@@ -6,6 +6,7 @@ import torch
 
 SHAPES = {"means": (3,), "quats": (4,), "scales": (3,), "opacities": (), "sh0": (1, 3), "shN": (15, 3)}
 RATES = dict.fromkeys(SHAPES, 0.01)
+EVERYTHING = {"weight_decay": 0.1, "momentum": 0.8, "centered": True, "warmup": 0.4}
 
 
 def noise(*shape, seed=0, device="cpu", dtype=torch.float32):

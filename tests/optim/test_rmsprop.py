@@ -12,9 +12,8 @@ from splat_densify.errors import InputError
 from splat_densify.kernels.threads import reserve_cores
 from splat_densify.optim import RMSprop, fused_rmsprop, make_optimizers
 from splat_densify.optim.rmsprop_step import dense_step
-from tests.optim.gaussians import RATES, make_params, noise, step_all, through_a_file
+from tests.optim.gaussians import EVERYTHING, RATES, make_params, noise, step_all, through_a_file
 
-EVERYTHING = {"weight_decay": 0.1, "momentum": 0.8, "centered": True, "warmup": 0.4}
 OPTIONS = [
     {},
     {"alpha": 0.0, "warmup": 1.0},

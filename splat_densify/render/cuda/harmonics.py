@@ -96,12 +96,8 @@ class _Shade(torch.autograd.Function):
 
 
 @triton.jit
-def _triple(values: tl.tensor, stride: tl.tensor, mask: tl.tensor) -> tuple[tl.tensor, ...]:
-    return (
-        tl.load(values, mask, 0.0),
-        tl.load(values + stride, mask, 0.0),
-        tl.load(values + 2 * stride, mask, 0.0),
-    )
+def _triple(values: tl.tensor, mask: tl.tensor) -> tuple[tl.tensor, ...]:
+    return tl.load(values, mask, 0.0), tl.load(values + 1, mask, 0.0), tl.load(values + 2, mask, 0.0)
 
 
 @triton.jit
@@ -118,7 +114,7 @@ def _direction(
     means: tl.tensor, viewmat: tl.tensor, rows: tl.tensor, wanted: tl.tensor
 ) -> tuple[tl.tensor, ...]:
     """The unit vector from the eye, and 1 / its length. The eye solves R eye + t = 0, by Cramer's rule."""
-    x, y, z = _triple(means + 3 * rows, 1, wanted)
+    x, y, z = _triple(means + 3 * rows, wanted)
     volume = _volume(viewmat, 0, 1, 2)
     x += _volume(viewmat, 3, 1, 2) / volume
     y += _volume(viewmat, 0, 3, 2) / volume
@@ -183,7 +179,7 @@ def _backward(
 ) -> None:  # fmt: skip
     rows, terms = own_rows(BLOCK)[:, None], tl.arange(0, WIDTH)[None, :]
     inside = rows < count
-    d_red, d_green, d_blue = _triple(d_colors + 3 * rows, 1, inside)
+    d_red, d_green, d_blue = _triple(d_colors + 3 * rows, inside)
     moved = (d_red != 0) | (d_green != 0) | (d_blue != 0)
     x, y, z, nearness = _direction(means, viewmat, rows, moved)
     basis, along_x, along_y, along_z = _basis(table, terms, x, y, z)
