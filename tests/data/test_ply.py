@@ -226,3 +226,11 @@ def test_a_mutated_file_is_read_or_raises_our_error(path, form, data):
 def test_splats_refuse_arrays_that_do_not_fit(change):
     with pytest.raises(InputError, match=f"{next(iter(change))} must have shape"):
         replace(SMALL, **change)
+
+
+def test_the_background_is_recorded_and_a_damaged_record_is_named(path):
+    write_ply(path, replace(random_splats(3, 0), background=(255, 128, 0)))
+    assert read_ply(path).background == (255, 128, 0)
+    path.write_bytes(path.read_bytes().replace(b"255 128 0", b"256 128 0"))
+    with pytest.raises(InputError, match="three whole numbers"):
+        read_ply(path)

@@ -24,6 +24,7 @@ class Splats:
     shN: np.ndarray  # [N, (degree + 1)^2 - 1, 3]
     offset: np.ndarray = field(default_factory=lambda: np.zeros(3))  # [3], float64
     antialiased: bool = False  # trained with the 2D filter of Mip-Splatting, and must be drawn with it
+    background: tuple[int, int, int] = (0, 0, 0)  # the 8-bit colour that they were trained in front of
 
     def __post_init__(self) -> None:
         for name in _ARRAYS:

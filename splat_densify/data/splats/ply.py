@@ -11,7 +11,12 @@ import numpy as np
 from plyfile import PlyData, PlyElement
 
 from splat_densify.data.splats.arrays import Splats
-from splat_densify.data.splats.ply_comments import comments_for, read_antialiased, read_offset
+from splat_densify.data.splats.ply_comments import (
+    comments_for,
+    read_antialiased,
+    read_background,
+    read_offset,
+)
 from splat_densify.data.splats.ply_parsing import parse_ply
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
@@ -65,6 +70,7 @@ def read_ply(path: Path) -> Splats:
         shN=rest.reshape(len(vertices), 3, count // 3).transpose(0, 2, 1),
         offset=read_offset(path, comments),
         antialiased=read_antialiased(comments),
+        background=read_background(path, comments),
     )
 
 

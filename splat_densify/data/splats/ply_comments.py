@@ -10,15 +10,18 @@ from splat_densify.data.splats.arrays import Splats
 from splat_densify.errors import InputError
 
 _OFFSET = "splat-densify offset"
+_BACKGROUND = "splat-densify background"
 _ANTIALIASED = "SplatRenderMode: mip"
 # Brush writes the first form, and Postshot the second.
 _RENDER_MODE = re.compile(r"SplatRenderMode\s*:\s*(\w+)|antialiased\s+([01])", re.IGNORECASE)
 
 
 def comments_for(splats: Splats) -> list[str]:
-    """The comments that record a georeferenced scene's offset and the anti-aliased mode, where they apply."""
-    offset = [" ".join([_OFFSET, *map(repr, splats.offset.tolist())])] if splats.offset.any() else []
-    return [*offset, _ANTIALIASED] if splats.antialiased else offset
+    """The comments that record an offset, a background and the anti-aliased mode, where they apply."""
+    comments = [" ".join([_OFFSET, *map(repr, splats.offset.tolist())])] if splats.offset.any() else []
+    if any(splats.background):
+        comments.append(" ".join([_BACKGROUND, *map(str, splats.background)]))
+    return [*comments, _ANTIALIASED] if splats.antialiased else comments
 
 
 def read_antialiased(comments: Sequence[str]) -> bool:
@@ -38,3 +41,16 @@ def read_offset(path: Path, comments: Sequence[str]) -> np.ndarray:
                     f"{path} has a damaged comment {comment!r}: it needs three numbers."
                 ) from error
     return np.zeros(3)
+
+
+def read_background(path: Path, comments: Sequence[str]) -> tuple[int, int, int]:
+    """The background that `comments_for` recorded, or black."""
+    for comment in comments:
+        if comment.startswith(_BACKGROUND):
+            match = re.fullmatch(r"\s+([0-9]{1,3})" * 3, comment.removeprefix(_BACKGROUND).rstrip())
+            if match is None or max(map(int, match.groups())) > 255:
+                raise InputError(
+                    f"{path} has a damaged comment {comment!r}: it needs three whole numbers up to 255."
+                )
+            return int(match[1]), int(match[2]), int(match[3])
+    return 0, 0, 0
