@@ -1,6 +1,7 @@
 """Gaussians as NumPy arrays: what every reader returns and every writer takes."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +11,12 @@ from splat_densify.errors import InputError
 FAINTEST_LOGIT = -math.log(254)  # an opacity of 1/255, below which no rasterizer draws
 
 _ARRAYS = ("means", "quats", "log_scales", "opacity_logits", "sh0", "shN")
+_BLOCK = 2**14  # a multiple of a compressed PLY's chunk
+
+
+def block_slices(count: int) -> list[slice]:
+    """Ranges of rows that cover `count`. There is always one, if only an empty one."""
+    return [slice(start, min(start + _BLOCK, count)) for start in range(0, max(count, 1), _BLOCK)]
 
 
 @dataclass(eq=False)
@@ -25,6 +32,8 @@ class Splats:
     offset: np.ndarray = field(default_factory=lambda: np.zeros(3))  # [3], float64
     antialiased: bool = False  # trained with the 2D filter of Mip-Splatting, and must be drawn with it
     background: tuple[int, int, int] = (0, 0, 0)  # the 8-bit colour that they were trained in front of
+    # Only levelled Gaussians have one: the eye, the target and the vertical field of view, as seven numbers.
+    first_view: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         for name in _ARRAYS:
@@ -42,9 +51,34 @@ class Splats:
     def sh_degree(self) -> int:
         return math.isqrt(self.shN.shape[1] + 1) - 1
 
-    def select(self, rows: np.ndarray) -> "Splats":
-        """The Gaussians that a mask or a list of indices picks."""
+    @property
+    def levelled(self) -> bool:
+        """They were stood upright, with -y as up, so they have left COLMAP's frame."""
+        return bool(self.first_view)
+
+    def select(self, rows: np.ndarray | slice) -> "Splats":
+        """The Gaussians that a mask, a list of indices or a slice picks."""
         return replace(self, **{name: getattr(self, name)[rows] for name in _ARRAYS})
+
+    def blocks(self, rows: np.ndarray | None = None) -> Iterator["Splats"]:
+        """The Gaussians at the indices `rows`, or all, a few at a time: work on these needs little memory."""
+        for part in block_slices(len(self if rows is None else rows)):
+            yield self.select(part if rows is None else rows[part])
+
+    @classmethod
+    def joined(cls, count: int, blocks: Iterable["Splats"]) -> "Splats":
+        """`count` Gaussians from at least one block, of which only one is held at a time."""
+        arrays: dict[str, np.ndarray] = {}
+        start = 0
+        for block in blocks:
+            for name in _ARRAYS:
+                values = getattr(block, name)
+                if name not in arrays:
+                    arrays[name] = np.empty((count, *values.shape[1:]), np.float32)
+                arrays[name][start : start + len(block)] = values
+            start += len(block)
+        assert start == count
+        return replace(block, **{name: arrays[name] for name in _ARRAYS})
 
     def with_sh_degree(self, degree: int) -> "Splats":
         """Cut off the bands above `degree`, or add bands of zeros up to it."""

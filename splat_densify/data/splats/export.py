@@ -1,24 +1,32 @@
-"""Writing Gaussians in the compact formats that viewers load, and accounting for what that loses.
+"""Writing Gaussians in the formats that viewers load, and accounting for what that loses.
 
 gsplat's exporter is not used: gsplat 1.4 lacks it, and it has no SPZ, drops rows without a count, and writes
 a compressed PLY of SH degree 0 that PlayCanvas's reader refuses.
 """
 
-import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
 from splat_densify.data.splats.compressed_ply import encode_compressed_ply
-from splat_densify.data.splats.encoded import Encoded
+from splat_densify.data.splats.losses import Losses
+from splat_densify.data.splats.ply import encode_ply
 from splat_densify.data.splats.splat import encode_splat
 from splat_densify.data.splats.spz import encode_spz
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
 
-_ENCODERS = {".splat": encode_splat, ".compressed.ply": encode_compressed_ply, ".spz": encode_spz}
+Encoder = Callable[[BinaryIO, Splats, np.ndarray], Losses]
+ENCODERS: dict[str, Encoder] = {
+    ".splat": encode_splat,
+    ".compressed.ply": encode_compressed_ply,
+    ".spz": encode_spz,
+    ".ply": encode_ply,
+}
 
 
 @dataclass(frozen=True)
@@ -31,11 +39,13 @@ class Exported:
     notes: tuple[str, ...]
 
 
-def check_destination(path: Path, overwrite: bool) -> str:
+def check_destination(path: Path, overwrite: bool, endings: Iterable[str] = ENCODERS) -> str:
     """The ending that selects the format of `path`, if a file can be written there."""
-    ending = next((ending for ending in _ENCODERS if path.name.lower().endswith(ending)), None)
+    ending = next((ending for ending in endings if path.name.lower().endswith(ending)), None)
     if ending is None:
-        raise InputError(f"{path} names no export format. End it in one of {', '.join(_ENCODERS)}.")
+        raise InputError(
+            f"{path} names no format that can be written. End it in one of {', '.join(endings)}."
+        )
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
     if path.exists() and not overwrite:
@@ -45,26 +55,27 @@ def check_destination(path: Path, overwrite: bool) -> str:
 
 def export_splats(path: Path, splats: Splats, *, overwrite: bool = False) -> Exported:
     """Write `splats` in the format that the ending of `path` names."""
-    encode = _ENCODERS[check_destination(path, overwrite)]
+    return export_with(ENCODERS[check_destination(path, overwrite)], path, splats)
+
+
+def export_with(encode: Encoder, path: Path, splats: Splats) -> Exported:
+    """Have `encode` write the visible Gaussians. `path` is replaced only if that ends well."""
     drawable = splats.drawable()
     visible = drawable & (splats.opacity_logits >= FAINTEST_LOGIT)
     dropped = {
         "not finite or without a rotation": int((~drawable).sum()),
         "too faint to be drawn": int((drawable & ~visible).sum()),
     }
-    encoded = encode(_without_empty_bands(splats.select(visible))) if visible.any() else Encoded(b"")
-    dropped = {reason: count for reason, count in (dropped | encoded.dropped).items() if count}
-    written = len(splats) - sum(dropped.values())
-    if not written:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
-        raise InputError(f"No Gaussian is left to write to {path}: {reasons or 'the input holds none'}.")
+    _count_left(path, splats, dropped)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
-        file.write(encoded.data)
-    return Exported(written, len(encoded.data), dropped, tuple(encoded.notes))
+        losses = encode(file, splats, np.flatnonzero(visible))
+        dropped = {reason: count for reason, count in (dropped | losses.dropped).items() if count}
+        return Exported(_count_left(path, splats, dropped), file.tell(), dropped, losses.notes)
 
 
-def _without_empty_bands(splats: Splats) -> Splats:
-    """A PLY pads a model of a lower degree with zeros, which a compact file need not carry."""
-    used = np.flatnonzero(splats.shN.any(axis=(0, 2)))
-    return splats.with_sh_degree(math.isqrt(used[-1] + 1) if len(used) else 0)
+def _count_left(path: Path, splats: Splats, dropped: dict[str, int]) -> int:
+    if left := len(splats) - sum(dropped.values()):
+        return left
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items() if count)
+    raise InputError(f"No Gaussian is left to write to {path}: {reasons or 'the input holds none'}.")

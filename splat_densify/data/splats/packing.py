@@ -35,12 +35,31 @@ def smallest_three(quats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return largest.astype(np.uint32), math.sqrt(2) * others
 
 
+def from_smallest_three(largest: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The inverse of `smallest_three`."""
+    others, quats = others / math.sqrt(2), np.empty((len(others), 4))
+    is_largest = largest[:, None] == np.arange(4)
+    quats[~is_largest], quats[is_largest] = others.ravel(), last_component(others)
+    return quats
+
+
+def last_component(others: np.ndarray) -> np.ndarray:
+    """That of a unit quaternion, from the other three."""
+    return np.sqrt(np.maximum(1 - np.square(others).sum(axis=1), 0))
+
+
 def pack_bits(fractions: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:
     """Columns in 0..1 as bit fields of one integer, the first column highest."""
     packed = np.zeros(len(fractions), np.uint32)
     for column, bits in zip(fractions.T, widths, strict=True):
         packed = packed << bits | np.round(column.clip(0, 1) * (2**bits - 1)).astype(np.uint32)
     return packed
+
+
+def unpack_bits(packed: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:
+    """The inverse of `pack_bits`."""
+    ones = 2 ** np.array(widths) - 1
+    return (packed[:, None] >> sum(widths) - np.cumsum(widths) & ones) / ones
 
 
 def unit_quats(quats: np.ndarray) -> np.ndarray:
@@ -53,6 +72,18 @@ def base_colors(splats: Splats) -> np.ndarray:
 
 def opacity_column(splats: Splats) -> np.ndarray:
     return 1 / (1 + np.exp(-splats.opacity_logits[:, None]))
+
+
+def sh0_of(colors: np.ndarray) -> np.ndarray:
+    """The inverse of `base_colors`."""
+    return (colors[:, None] - 0.5) / SH_C0
+
+
+def logits_of(opacities: np.ndarray) -> np.ndarray:
+    """For 8-bit opacities in 0..1. The ends move in by a quarter of a step, so that every logit is finite."""
+    opacities = opacities.clip(0.25 / 255, 1 - 0.25 / 255)
+    # The faintest step is the faintest that is drawn, and must not round to just below that.
+    return np.log(opacities / (1 - opacities)) + 1e-6
 
 
 def to_bytes(values: np.ndarray) -> np.ndarray:

@@ -3,21 +3,25 @@
 This module and `ply_parsing` are the only ones that import plyfile, which is licensed under the GPL.
 """
 
-import math
-from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from plyfile import PlyData, PlyElement
+from plyfile import PlyData
 
-from splat_densify.data.splats.arrays import Splats
-from splat_densify.data.splats.ply_comments import (
-    comments_for,
-    read_antialiased,
-    read_background,
-    read_offset,
-)
+from splat_densify.data.splats.arrays import Splats, block_slices
+from splat_densify.data.splats.comments import with_comments
+from splat_densify.data.splats.compressed_ply import decode_compressed_ply
+from splat_densify.data.splats.losses import Losses
 from splat_densify.data.splats.ply_parsing import parse_ply
+from splat_densify.data.splats.ply_tables import (
+    by_channel,
+    by_coefficient,
+    columns,
+    ply_header,
+    rest_names,
+    sh_degree_of,
+)
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
 
@@ -30,62 +34,58 @@ _QUATS = ("rot_0", "rot_1", "rot_2", "rot_3")
 
 def write_ply(path: Path, splats: Splats) -> None:
     """Write 62 floats a Gaussian. Lower SH degrees are padded with zeros: many viewers expect degree 3."""
-    splats = splats.with_sh_degree(max(splats.sh_degree, 3))
-    rest = _rest_names(3 * splats.shN.shape[1])
-    columns = {
-        _MEANS: splats.means,
-        _NORMALS: np.zeros_like(splats.means),
-        _SH0: splats.sh0[:, 0],
-        rest: splats.shN.transpose(0, 2, 1).reshape(len(splats), len(rest)),  # all red, all green, all blue
-        ("opacity",): splats.opacity_logits[:, None],
-        _SCALES: splats.log_scales,
-        _QUATS: splats.quats,
-    }
-    table = np.ascontiguousarray(np.concatenate(list(columns.values()), axis=1))
-    vertices = table.view([(name, "f4") for names in columns for name in names])[:, 0]
-    ply = PlyData([PlyElement.describe(vertices, "vertex")], byte_order="<", comments=comments_for(splats))
     with atomic_write(Path(path)) as file:
-        ply.write(file)
+        encode_ply(file, splats, np.arange(len(splats)))
+
+
+def encode_ply(file: BinaryIO, splats: Splats, rows: np.ndarray) -> Losses:
+    degree = max(splats.sh_degree, 3)
+    names = (*_MEANS, *_NORMALS, *_SH0, *rest_names(degree), "opacity", *_SCALES, *_QUATS)
+    file.write(ply_header(splats, ("vertex", len(rows), "float", names)))
+    for block in splats.blocks(rows):
+        table = (
+            block.means,
+            np.zeros_like(block.means),
+            block.sh0[:, 0],
+            by_channel(block.with_sh_degree(degree).shN),
+            block.opacity_logits[:, None],
+            block.log_scales,
+            block.quats,
+        )
+        file.write(np.hstack(table, dtype="<f4").tobytes())
+    return Losses()
 
 
 def read_ply(path: Path) -> Splats:
-    """Read a splat PLY from any tool: binary or ASCII, any SH degree, property order and float width."""
+    """Read a splat PLY from any tool: binary, ASCII or compressed, of any SH degree and property order."""
     ply = parse_ply(Path(path))
-    vertices = _splat_vertices(path, ply)
-    names = vertices.dtype.names or ()
-    count = sum(name.startswith("f_rest_") for name in names)
-    if count != 3 * (math.isqrt(count // 3 + 1) ** 2 - 1):
-        raise InputError(
-            f"{path} has {count} f_rest properties, which fits no SH degree (0, 9, 24, 45, 72, ... do). "
-            "Export it again as a standard 3D Gaussian Splatting PLY."
-        )
+    if "vertex" in ply and "packed_position" in ply["vertex"]:
+        splats = decode_compressed_ply(path, {element.name: element.data for element in ply})
+    else:
+        splats = _decode(path, _splat_vertices(path, ply))
     comments = [*ply.comments, *(comment for element in ply for comment in element.comments)]
-    rest = _columns(path, vertices, _rest_names(count))
-    return Splats(
-        means=_columns(path, vertices, _MEANS),
-        quats=_columns(path, vertices, _QUATS),
-        log_scales=_columns(path, vertices, _SCALES),
-        opacity_logits=_columns(path, vertices, ["opacity"])[:, 0],
-        sh0=_columns(path, vertices, _SH0)[:, None],
-        shN=rest.reshape(len(vertices), 3, count // 3).transpose(0, 2, 1),
-        offset=read_offset(path, comments),
-        antialiased=read_antialiased(comments),
-        background=read_background(path, comments),
-    )
+    return with_comments(splats, path, comments)
 
 
-def _rest_names(count: int) -> tuple[str, ...]:
-    return tuple(f"f_rest_{index}" for index in range(count))
+def _decode(path: Path, vertices: np.ndarray) -> Splats:
+    rest = rest_names(sh_degree_of(path, vertices))
+
+    def decode(rows: np.ndarray) -> Splats:
+        return Splats(
+            means=columns(path, rows, _MEANS),
+            quats=columns(path, rows, _QUATS),
+            log_scales=columns(path, rows, _SCALES),
+            opacity_logits=columns(path, rows, ["opacity"])[:, 0],
+            sh0=columns(path, rows, _SH0)[:, None],
+            shN=by_coefficient(columns(path, rows, rest)),
+        )
+
+    return Splats.joined(len(vertices), (decode(vertices[part]) for part in block_slices(len(vertices))))
 
 
 def _splat_vertices(path: Path, ply: PlyData) -> np.ndarray:
     """The vertex table, or an error that says what kind of PLY this is instead."""
     names = {prop.name for prop in ply["vertex"].properties} if "vertex" in ply else set()
-    if "packed_position" in names:
-        raise InputError(
-            f"{path} is a compressed PLY. Give the plain PLY that it was made from, or unpack it with "
-            "`npx @playcanvas/splat-transform IN.compressed.ply OUT.ply`."
-        )
     if not names:
         raise InputError(f"{path} has no vertices, so it holds no Gaussians. Give a splat PLY.")
     if names.isdisjoint(_SCALES + _QUATS):
@@ -96,20 +96,3 @@ def _splat_vertices(path: Path, ply: PlyData) -> np.ndarray:
     if set(_SCALES) - names == {"scale_2"}:
         raise InputError(f"{path} holds 2D Gaussians (two scales each). Only 3D Gaussians can be read.")
     return ply["vertex"].data
-
-
-def _columns(path: Path, vertices: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    if missing := [name for name in names if name not in (vertices.dtype.names or ())]:
-        raise InputError(
-            f"{path} lacks {', '.join(missing)}. Export it again as a standard 3D Gaussian Splatting PLY."
-        )
-    # Whole numbers would be quantised by some rule that the file does not state.
-    if odd := [name for name in names if vertices.dtype[name].kind != "f"]:
-        raise InputError(f"{path} does not store {', '.join(odd)} as floats. Export it again, unquantised.")
-    table = np.empty((len(vertices), len(names)), np.float32)
-    with np.errstate(all="ignore"):
-        for start in range(0, len(table), 4096):  # in blocks, so that each row is fetched from memory once
-            rows, block = np.asarray(vertices[start : start + 4096]), table[start : start + 4096]
-            for index, name in enumerate(names):
-                block[:, index] = rows[name]
-    return table

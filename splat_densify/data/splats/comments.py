@@ -1,0 +1,79 @@
+"""What the comments in a file's header say about its Gaussians: a PLY's, or those of the gzip in an SPZ."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from splat_densify.data.splats.arrays import Splats
+from splat_densify.errors import InputError
+
+_OFFSET = "splat-densify offset"
+_BACKGROUND = "splat-densify background"
+_LEVELLED = "splat-densify levelled"
+_ANTIALIASED = "SplatRenderMode: mip"
+# Brush writes the first form, and Postshot the second.
+_RENDER_MODE = re.compile(r"SplatRenderMode\s*:\s*(\w+)|antialiased\s+([01])", re.IGNORECASE)
+
+
+def comments_for(splats: Splats) -> list[str]:
+    """The comments that record an offset, a background, levelling and anti-aliasing, where they apply."""
+    numbers = {_OFFSET: splats.offset.tolist(), _BACKGROUND: splats.background, _LEVELLED: splats.first_view}
+    comments = [" ".join([key, *map(str, values)]) for key, values in numbers.items() if any(values)]
+    return [*comments, _ANTIALIASED] if splats.antialiased else comments
+
+
+def with_comments(splats: Splats, path: Path, comments: Sequence[str]) -> Splats:
+    """`splats` with what the comments of their file record."""
+    return replace(
+        splats,
+        offset=_offset(path, comments),
+        antialiased=splats.antialiased or _antialiased(comments),
+        background=_background(path, comments),
+        first_view=_first_view(path, comments),
+    )
+
+
+def _antialiased(comments: Sequence[str]) -> bool:
+    """Whether the last comment on the render mode says that the model was trained with anti-aliasing."""
+    modes = [match[1] or match[2] for text in comments if (match := _RENDER_MODE.fullmatch(text.strip()))]
+    return bool(modes) and modes[-1].lower() in ("mip", "1")
+
+
+def _offset(path: Path, comments: Sequence[str]) -> np.ndarray:
+    return np.array(_numbers(path, comments, _OFFSET, 3, "three numbers") or (0, 0, 0), float)
+
+
+def _background(path: Path, comments: Sequence[str]) -> tuple[int, int, int]:
+    needs = "three whole numbers up to 255"
+    red, green, blue = color = _numbers(path, comments, _BACKGROUND, 3, needs) or (0, 0, 0)
+    if any(value not in range(256) for value in color):
+        raise _damaged(path, _BACKGROUND, needs)
+    return int(red), int(green), int(blue)
+
+
+def _first_view(path: Path, comments: Sequence[str]) -> tuple[float, ...]:
+    needs = "an eye, a target that is not straight above or below it, and an angle"
+    view = _numbers(path, comments, _LEVELLED, 7, needs)
+    if view and not (1e-20 < math.dist(view[0:3:2], view[3:6:2]) < 1e20 and 1e-3 < view[6] < math.pi):
+        raise _damaged(path, _LEVELLED, needs)
+    return view
+
+
+def _numbers(path: Path, comments: Sequence[str], key: str, count: int, needs: str) -> tuple[float, ...]:
+    """Those after `key`, or none if no comment starts with it."""
+    for comment in comments:
+        if comment.startswith(key):
+            try:
+                numbers = np.asarray_chkfinite(comment.removeprefix(key).split(), float).reshape(count)
+            except ValueError as error:
+                raise _damaged(path, key, needs) from error
+            return tuple(numbers.tolist())
+    return ()
+
+
+def _damaged(path: Path, key: str, needs: str) -> InputError:
+    return InputError(f"{path} has a damaged comment {key!r}: it needs {needs}.")
