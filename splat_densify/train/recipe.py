@@ -15,12 +15,28 @@ else:
     import tomli as tomllib
 
 
+def shipped_recipes() -> dict[str, Path]:
+    """By name. A checkout has them in scenes/, which an install holds inside the package."""
+    package = Path(__file__).parents[1]
+    folder = package / "scenes" if (package / "scenes").is_dir() else package.parent / "scenes"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
 def read_recipe(path: Path, hints: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The flags, checked against their type `hints`, and the [tuning] table as it is written."""
+    """The flags, checked against their type `hints`, and the [tuning] table as it is written.
+
+    `path` is a file or, if there is no such file, the name of a shipped recipe.
+    """
+    shipped = shipped_recipes()
+    if path.is_dir() or not path.exists():
+        path = shipped.get(str(path), path)
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"Cannot read the recipe {path}: {error.strerror}.") from error
+        raise InputError(
+            f"Cannot read the recipe {path}: {error.strerror}. "
+            f"Give a TOML file, or one of {', '.join(shipped)}."
+        ) from error
     except UnicodeDecodeError as error:
         raise InputError(f"The recipe {path} is not valid TOML, which must be saved as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
