@@ -14,7 +14,7 @@ from splat_densify.errors import InputError
 
 
 def run(
-    splats: Annotated[Path, arg(metavar="SPLATS.ply")],
+    splats: Annotated[Path, arg(metavar="SPLATS")],
     dataset: Annotated[Path, arg(metavar="DATASET")],
     /,
     options: Annotated[DatasetOptions, arg(name="")],
@@ -23,14 +23,18 @@ def run(
     """Score a splat file on a dataset's held-out photos, at their full size unless --max-size is given.
 
     Args:
-        splats: Gaussians in COLMAP's frame, from this trainer or another.
+        splats: A run's folder, or a .ply, .spz or .splat file in COLMAP's frame, from any trainer.
         dataset: The COLMAP dataset that they were trained on.
         as_json: Print one JSON object with the keys of metrics.json, and nothing else.
     """
-    from splat_densify.cli.opening import open_splats
+    from splat_densify.cli.opening import open_splats, within_degree_3
     from splat_densify.data.dataset import load_dataset
 
     gaussians, photos = open_splats(splats), load_dataset(dataset, options)
+    if gaussians.levelled:
+        raise InputError(
+            f"{splats} was levelled, so the cameras no longer fit it. Export it without --level."
+        )
     if not photos.test:
         raise InputError(
             "No photo is held out, so there is nothing to score. --test-every 1 scores them all."
@@ -39,9 +43,7 @@ def run(
         warn(note)
     if gaussians.antialiased:
         warn(f"{splats} is marked as anti-aliased, and is drawn in that mode.")
-    if gaussians.sh_degree > 3:
-        warn(f"{splats} has harmonics up to degree {gaussians.sh_degree}. Those above 3 are left out.")
-        gaussians = gaussians.with_sh_degree(3)
+    gaussians = within_degree_3(gaussians, splats)
 
     from splat_densify.train.device import choose_device
     from splat_densify.train.evaluation import evaluate

@@ -31,21 +31,27 @@ class Framing:
         right = _unit(np.cross(self.target - self.eye, self.up))
         return np.stack([right, np.cross(self.up, right), self.up])
 
+    def axes(self) -> np.ndarray:
+        """The rows are the first view's right, down and forward."""
+        right, forward = self.upright()[0], _unit(self.target - self.eye)
+        return np.stack([right, np.cross(forward, right), forward])
+
 
 def frame(splats: Splats, cameras: Sequence[Camera]) -> Framing:
-    """Start from the first of `cameras`; without any, from outside the bulk of the Gaussians."""
-    points = splats.means[:: max(1, len(splats.means) // 100_000)].astype(np.float64)
-    points = points[np.isfinite(points).all(axis=1)]
+    """The view that levelling recorded, or that of one of `cameras`, or one from outside."""
+    if view := splats.first_view:
+        return Framing(_USUAL_UP, np.array(view[:3]), np.array(view[3:6]), view[6])
+    points = sample_positions(splats)
     if not cameras:
         return _from_outside(points)
-    camera, up = cameras[0], up_direction(cameras)
+    up = up_direction(cameras)
+    camera = _first_typical(cameras, up, splats.offset + (np.median(points, axis=0) if len(points) else 0))
     _, down, forward = rotation = camera.world_to_camera[:3, :3]
     eye = camera.center - splats.offset
-    distance = _depth_ahead((points - eye) @ rotation.T)
+    distance = depth_ahead((points - eye) @ rotation.T)
     target = eye + distance * forward
-    if (
-        abs(forward @ up) > 0.99
-    ):  # A vertical view has no heading. Lean it, so that the photo's top stays on top.
+    # A vertical view has no heading. Lean it, so that the photo's top stays on top.
+    if abs(forward @ up) > 0.99:
         eye = target + distance * _unit(-np.sign(forward @ up) * (up + 0.15 * down))
     return Framing(up, eye, target, 2 * float(np.arctan(camera.height / 2 / camera.K[1, 1])))
 
@@ -63,7 +69,29 @@ def up_direction(cameras: Sequence[Camera]) -> np.ndarray:
     return _unit(up) if np.linalg.norm(up) > 1e-6 else -down[0]
 
 
-def _depth_ahead(points: np.ndarray) -> float:
+def _first_typical(cameras: Sequence[Camera], up: np.ndarray, middle: np.ndarray) -> Camera:
+    """The first camera that is aimed at `middle`, and tilted like the others, nearly as well as any."""
+    forward = np.array([camera.world_to_camera[2, :3] for camera in cameras])
+    rays = middle - np.array([camera.center for camera in cameras])
+    aim = np.arctan2(np.linalg.norm(np.cross(forward, rays), axis=1), (forward * rays).sum(axis=1))
+    tilt = np.arcsin((forward @ up).clip(-1, 1))
+    misses = aim + np.abs(tilt - np.median(tilt))
+    return cameras[int(np.argmax(misses <= misses.min() + np.radians(10)))]
+
+
+def sample_positions(splats: Splats) -> np.ndarray:
+    """float64 [M, 3]: enough finite positions to measure the scene by."""
+    points = splats.means[:: len(splats.means) // 100_000 + 1].astype(np.float64)
+    return points[np.isfinite(points).all(axis=1)]
+
+
+def in_view(camera: Camera, local: np.ndarray) -> np.ndarray:
+    """bool [N]: which points, in the camera's coordinates, lie within its picture."""
+    x, y, z = camera.K.astype(local.dtype) @ local.T
+    return (z > 0) & (x >= 0) & (x <= camera.width * z) & (y >= 0) & (y <= camera.height * z)
+
+
+def depth_ahead(points: np.ndarray) -> float:
     """The median depth of the twentieth of the points, in camera coordinates, that lie nearest the axis."""
     ahead = points[points[:, 2] > 0]
     if not len(ahead):

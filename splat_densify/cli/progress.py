@@ -24,23 +24,27 @@ _LONGEST_SILENCE = 60.0
 
 @dataclass
 class Status:
-    """The latest figures of a run."""
+    """How far a run or a rendering has come, and a run's latest figures."""
 
     steps: int
     budget: int | None
     """None if the strategy has no cap."""
     latest: Progress | None = None
     psnr: float | None = None
+    unit: str = "step"
     _recent: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=20))
 
     def update(self, progress: Progress, now: float) -> None:
         self.latest = progress
         self.psnr = self.psnr if progress.psnr is None else progress.psnr
-        self._recent.append((now, progress.step))
+        self.reach(progress.step, now)
+
+    def reach(self, step: int, now: float) -> None:
+        self._recent.append((now, step))
 
     @property
     def step(self) -> int:
-        return self.latest.step if self.latest else 0
+        return self._recent[-1][1] if self._recent else 0
 
     def time_left(self) -> str:
         """At the recent pace, since steps slow down as Gaussians are added. Empty until that is known."""
@@ -77,7 +81,7 @@ class PlainDisplay:
         if tenth > self._tenth or now - self._spoke >= _LONGEST_SILENCE:
             self._tenth, self._spoke = tenth, now
             figures = [f"{label} {value}" for label, value in status.figures()]
-            say("  ".join([f"step {status.position()}", *figures, status.time_left()]).rstrip())
+            say("  ".join([f"{status.unit} {status.position()}", *figures, status.time_left()]).rstrip())
 
 
 class LiveDisplay:

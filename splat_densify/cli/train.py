@@ -14,6 +14,7 @@ from tyro.conf import Suppress, arg
 
 from splat_densify.cli.console import duration, file_size, is_main_rank, program, say, warn
 from splat_densify.cli.viewer import Address, Viewer, serve
+from splat_densify.errors import InputError
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.events import Finished, Interrupted, Progress, Started
 
@@ -35,10 +36,18 @@ def run(
     """Train Gaussians on a COLMAP dataset."""
     config = replace(config, explicit=typed & set(vars(config)))
     config.completed()  # Refuse a bad value now, not after the seconds that torch takes to load.
+    if not viewer.view and (idle := sorted(typed & {"host", "port"})):
+        raise InputError(
+            f"--{idle[0]} is for the viewer, which is off. Add --view, or leave --{idle[0]} out."
+        )
     if not (viewer.view and is_main_rank()):
         return train_and_report(config)
     with serve(viewer) as live:
-        status = train_and_report(config, live)
+        try:
+            status = train_and_report(config, live)
+        except BaseException:
+            live.remark(", stopped before it could finish")
+            raise
         if status == 0 and sys.stdin is not None and sys.stdin.isatty():
             say(f"\nThe viewer stays open at {live.url}. Ctrl-C closes it.")
             live.wait()
@@ -55,7 +64,7 @@ def train_and_report(config: TrainConfig, viewer: Viewer | None = None) -> int:
             display.activity("Writing the report")
             from splat_densify.cli.report.page import write_report
 
-            write_report(*ending, _cap(ending[0]))
+            write_report(*ending, _cap(ending[0]), config.given())
     if isinstance(ending, Interrupted):
         warn(f"Stopped and saved at step {ending.step:,}. To continue:")
         warn(f"  {_command('train', config.dataset, '--out', config.out, '--resume')}")
@@ -90,6 +99,10 @@ def _follow(
                         display.activity("Saving and scoring")
                 case Interrupted():
                     ending = event
+                    if viewer:
+                        viewer.show(
+                            started.snapshot(), f", stopped at step {event.step:,} of {status.steps:,}"
+                        )
                 case Finished():
                     ending = started, event
                     if viewer:
@@ -104,7 +117,11 @@ def _cap(started: Started) -> int | None:
 
 
 def _introduce(started: Started, viewer: Viewer | None) -> None:
-    dataset = started.dataset
+    from splat_densify.cli.cameras import write_cameras
+
+    dataset, splats = started.dataset, started.snapshot()
+    cameras = [dataset.cameras[index] for index in dataset.train]
+    write_cameras(started.out, cameras, splats.offset)
     verb = f"Resuming at step {started.step:,}" if started.step else "Training"
     say(
         f"{verb} on {len(dataset.train):,} photos, with {len(dataset.test):,} held out, "
@@ -113,7 +130,7 @@ def _introduce(started: Started, viewer: Viewer | None) -> None:
     for note in started.notes:
         say(f"  {note}")
     if viewer:
-        viewer.start(started.snapshot(), [dataset.cameras[index] for index in dataset.train])
+        viewer.start(splats, cameras, started.out.resolve().name)
         say(f"Watch it at {viewer.url}")
 
 
@@ -134,9 +151,14 @@ def _summarise(finished: Finished) -> None:
         ("metrics.json", "the scores"),
     ):
         say(f"  {out / name!s:<{width}}  {file_size((out / name).stat().st_size):>8}  {purpose}")
-    say("\nNext, orbit it, or pack it for sharing:")
-    say(f"  {_command('view', out / 'splats.ply')}", style="cyan")
-    say(f"  {_command('export', out / 'splats.ply', out / 'splats.spz')}", style="cyan")
+    say("\nNext, orbit it, film it, or pack it as a web page or a small file:")
+    for command in (
+        _command("view", out),
+        _command("render", out, "--out", out / "tour.mp4"),
+        _command("export", out, out / "scene.html"),
+        _command("export", out, out / "splats.spz"),
+    ):
+        say(f"  {command}", style="cyan")
 
 
 def _command(*words: str | Path) -> str:

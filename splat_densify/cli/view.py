@@ -1,52 +1,34 @@
 """`splat-densify view`."""
 
-from __future__ import annotations
-
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from tyro.conf import arg
 
 from splat_densify.cli.console import say, warn
 from splat_densify.cli.viewer import Address, serve
-from splat_densify.data.options import DatasetOptions
-
-if TYPE_CHECKING:
-    from splat_densify.data.dataset import Camera
 
 
 def run(
-    splats: Annotated[Path, arg(metavar="SPLATS.ply")], /, address: Annotated[Address, arg(name="")]
+    splats: Annotated[Path, arg(metavar="SPLATS")],
+    /,
+    address: Annotated[Address, arg(name="")],
+    dataset: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")] = None,
 ) -> None:
     """Orbit a splat file in the browser, until Ctrl-C. Needs the `viewer` extra.
 
     Args:
-        splats: From this trainer or another. In a run's folder, the view starts from a training camera.
+        splats: A run's folder, or a .ply, .spz or .splat file from any trainer.
+        dataset: Its cameras give the first view and say what is up. Default: those of the run.
     """
-    from splat_densify.cli.opening import open_splats
+    from splat_densify.cli.cameras import find_cameras
+    from splat_densify.cli.opening import open_splats, scene_name
 
     gaussians = open_splats(splats)
+    cameras = find_cameras(splats, gaussians, dataset)
     if gaussians.antialiased:
         warn(f"{splats} is marked as anti-aliased. The viewer lacks that mode, so fine detail will differ.")
     with serve(address) as viewer:
-        viewer.start(gaussians, training_cameras(splats.parent / "config.json"))
+        viewer.start(gaussians, cameras, scene_name(splats))
         say(f"Showing {len(gaussians):,} Gaussians at {viewer.url}. Ctrl-C stops.")
         viewer.wait()
-
-
-def training_cameras(config: Path) -> list[Camera]:
-    """Those of the run that wrote `config`. None if there is no such run, or its dataset has gone."""
-    from splat_densify.data.dataset import load_dataset
-
-    if not config.is_file():
-        return []
-    try:
-        settings = json.loads(config.read_text(encoding="utf-8"))
-        model = settings["model"] and Path(settings["model"])
-        options = DatasetOptions(test_every=settings["test_every"], model=model, skip_missing=True)
-        dataset = load_dataset(Path(settings["dataset"]), options)
-    except (OSError, ValueError, KeyError, TypeError):
-        warn(f"{config} leads to no dataset, so the view starts from outside and may be tilted.")
-        return []
-    return [dataset.cameras[index] for index in dataset.train]

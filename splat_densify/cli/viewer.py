@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import io
+import json
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
+from importlib.resources import files
 from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import arg
 
-from splat_densify.color import SH_C0
+from splat_densify.cli.console import escape_controls
 from splat_densify.errors import InputError
 
 if TYPE_CHECKING:
-    from numpy import ndarray
     from viser import ViserServer
 
     from splat_densify.cli.framing import Framing
     from splat_densify.data.dataset import Camera
     from splat_densify.data.splats import Splats
 
-# viser holds covariances as float16. With the first view this far from its target, they fit in any scene.
-_DISTANCE = 10.0
-_LARGEST_SCALE = 250.0
+_SECONDS_TO_DELIVER = 1.0
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,11 @@ class Viewer:
     def __init__(self, server: ViserServer) -> None:
         self._server = server
         self._framing: Framing | None = None
-        self._next_update = 0.0
+        self._cameras: Sequence[Camera] = ()
+        self._count, self._next_update = 0, 0.0
+        self._call(_script("shader.js"))
         server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
         server.scene.configure_environment_map(None)  # Unused, and viser dims the page until it has loaded.
-        self._caption = server.gui.add_markdown("Waiting for Gaussians.")
 
     @property
     def url(self) -> str:
@@ -55,26 +55,37 @@ class Viewer:
         host = "127.0.0.1" if host == "0.0.0.0" else f"[{host}]" if ":" in host else host
         return f"http://{host}:{self._server.get_port()}"
 
-    def start(self, splats: Splats, cameras: Sequence[Camera]) -> None:
-        """Stand the scene upright and show it, from the first of `cameras` if there are any."""
+    def start(self, splats: Splats, cameras: Sequence[Camera], name: str) -> None:
+        """Stand the scene upright and show it, from one of `cameras` if there are any."""
         import numpy as np
 
         from splat_densify.cli.framing import frame
+        from splat_densify.cli.viser_scene import DISTANCE
 
         self._framing = framing = frame(splats, cameras)
+        self._cameras = cameras
+        self._call(_script("overlay.js"), escape_controls(name))
         camera = self._server.initial_camera
-        camera.position = framing.upright() @ (framing.eye - framing.target) * (_DISTANCE / framing.distance)
+        camera.position = framing.upright() @ (framing.eye - framing.target) * (DISTANCE / framing.distance)
         camera.look_at = (0.0, 0.0, 0.0)
         camera.fov = framing.field_of_view
-        camera.near, camera.far = _DISTANCE / 100, _DISTANCE * 1000
-        self._server.scene.set_background_image(np.zeros((1, 1, 3), np.uint8), format="png")
+        camera.near, camera.far = DISTANCE / 100, DISTANCE * 1000
+        self._server.scene.set_background_image(np.array([[splats.background]], np.uint8), format="png")
         self.show(splats)
 
     def show(self, splats: Splats, remark: str = "") -> None:
         """Replace the Gaussians, and leave each visitor's view as it is."""
+        from splat_densify.cli.viser_scene import for_viser
+
         assert self._framing is not None, "start() comes first"
-        self._server.scene.add_gaussian_splats("/splats", *for_viser(splats, self._framing))
-        self._caption.content = f"**{len(splats):,}** Gaussians{remark}"
+        self._server.scene.add_gaussian_splats("/splats", *for_viser(splats, self._framing, self._cameras))
+        self._count = len(splats)
+        self.remark(remark)
+
+    def remark(self, remark: str) -> None:
+        """Show it after the scene's name and count."""
+        if self._framing is not None:
+            self._call("showSplatStatus", f"{self._count:,} Gaussians{remark}")
 
     def follow(self, snapshot: Callable[[], Splats], remark: str) -> None:
         """Update a connected browser, at most once a second and using at most a tenth of the run's time."""
@@ -88,6 +99,21 @@ class Viewer:
         with suppress(KeyboardInterrupt):
             self._server.sleep_forever()
 
+    def as_html(self) -> str:
+        """viser's client with the scene inside it."""
+        return self._server.scene.as_html(dark_mode=True)
+
+    def _call(self, function: str, *arguments: str) -> None:
+        """Run JavaScript in every browser, also in later ones. viser has no public method for this."""
+        from viser._messages import RunJavascriptMessage
+
+        source = f"({function})(...{json.dumps(arguments)})"
+        self._server._websock_server.queue_message(RunJavascriptMessage(source))
+
+
+def _script(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
 
 @contextmanager
 def serve(address: Address) -> Iterator[Viewer]:
@@ -96,7 +122,7 @@ def serve(address: Address) -> Iterator[Viewer]:
         import viser
     except ImportError as error:
         raise InputError(
-            "The viewer needs viser, which the `viewer` extra holds: pip install viser"
+            "The viewer and the web page need viser, which the `viewer` extra holds: pip install viser"
         ) from error
     if not hasattr(viser.ViserServer, "initial_camera"):
         raise InputError("The viewer needs a newer viser: pip install 'viser>=1.1'")
@@ -106,26 +132,12 @@ def serve(address: Address) -> Iterator[Viewer]:
     try:
         yield Viewer(server)
     finally:
+        if server.get_clients():  # Let the last scene and remark arrive.
+            server.flush()
+            with suppress(KeyboardInterrupt):
+                time.sleep(_SECONDS_TO_DELIVER)
         with redirect_stdout(io.StringIO()):
             server.stop()
-
-
-def for_viser(splats: Splats, framing: Framing) -> tuple[ndarray, ndarray, ndarray, ndarray]:
-    """Centres, covariances, colours and opacities of the drawable rows, in the viewer's frame."""
-    import numpy as np
-    from scipy.spatial.transform import Rotation
-    from scipy.special import expit
-
-    keep = splats.drawable()
-    upright, zoom = framing.upright(), _DISTANCE / framing.distance
-    scales = np.exp(np.minimum(splats.log_scales[keep] + np.log(zoom), np.log(_LARGEST_SCALE)))
-    axes = upright @ Rotation.from_quat(splats.quats[keep][:, [1, 2, 3, 0]]).as_matrix() * scales[:, None, :]
-    return (
-        (splats.means[keep] - framing.target) @ upright.T * zoom,
-        axes @ axes.transpose(0, 2, 1),
-        np.clip(0.5 + SH_C0 * splats.sh0[keep, 0], 0, 1),
-        expit(splats.opacity_logits[keep, None]),
-    )
 
 
 def _check_address(address: Address) -> None:

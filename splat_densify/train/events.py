@@ -98,7 +98,7 @@ class Finished:
     history: tuple[Progress, ...]
     """From step 0, also in a resumed run."""
     previews: tuple[Preview, ...]
-    """A few held-out photos; training photos when none is held out."""
+    """The two worst held-out photos, the median and the best. Training photos when none is held out."""
     added: ndarray
     """float32 [A, 3]: a bounded sample, over all rounds, of where the `score` strategy added Gaussians."""
     recycled: ndarray

@@ -1,5 +1,7 @@
 """A few pictures of the result, for the report."""
 
+from collections.abc import Mapping
+
 import torch
 
 from splat_densify.train.evaluation import display, has_pixels, photo_scores
@@ -14,9 +16,13 @@ _LEAST_ALPHA = 0.05
 
 
 @torch.no_grad()
-def previews(trainer: Trainer) -> tuple[Preview, ...]:
+def previews(trainer: Trainer, scores: Mapping[str, Mapping[str, float]]) -> tuple[Preview, ...]:
+    """The two worst held-out photos by `scores`, the median and the best; or else training photos."""
     dataset = trainer.dataset
-    indices = evenly_spaced(dataset.test or dataset.train, _PREVIEWS)
+    psnrs = {i: scores[name]["psnr"] for i in dataset.test if (name := dataset.cameras[i].name) in scores}
+    indices = sorted(psnrs, key=psnrs.__getitem__) or evenly_spaced(dataset.train, _PREVIEWS)
+    if len(indices) > _PREVIEWS:
+        indices = [*indices[:2], indices[len(indices) // 2], indices[-1]]
     views = {index: load_view(dataset, trainer.frame, index).to(trainer.device) for index in indices}
     return tuple(_preview(trainer, index, view) for index, view in views.items() if has_pixels(view.valid))
 

@@ -1,0 +1,95 @@
+"""Writing frames as a video, an animated picture or a folder of PNG files."""
+
+import re
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from splat_densify.data.splats.export import check_destination
+from splat_densify.errors import InputError
+from splat_densify.files import atomic_write
+
+FRAMES_PER_SECOND = 30
+
+_FRAME_NAME = re.compile(r"frame_[0-9]{5}\.png")
+# For each ending: the container's options, and the codecs with theirs, the best first.
+_VIDEOS: dict[str, tuple[dict[str, str], dict[str, dict[str, str]]]] = {
+    ".mp4": ({}, {"libx264": {"crf": "18", "preset": "fast"}, "libopenh264": {}, "mpeg4": {}}),
+    ".webp": ({"loop": "0"}, {"libwebp_anim": {"quality": "60"}}),
+}
+_BT601, _SRGB_PRIMARIES, _SRGB_CURVE = 6, 1, 13  # as H.273 numbers them
+
+
+def check_film_destination(out: Path, overwrite: bool) -> None:
+    """Refuse now, not after the rendering."""
+    if not _is_folder(out):
+        _codec(check_destination(out, overwrite, _VIDEOS))
+    elif out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Name a folder, or end the name in {' or '.join(_VIDEOS)}.")
+    elif _frames_in(out) and not overwrite:
+        raise InputError(f"{out} already holds frames. Choose another folder, or pass --overwrite.")
+
+
+def write_film(out: Path, frames: Iterable[np.ndarray]) -> int:
+    """Returns the bytes written. What `out` held is replaced only once every frame is there."""
+    if _is_folder(out):
+        return _write_pictures(out, frames)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    _write_video(out, frames)
+    return out.stat().st_size
+
+
+def _is_folder(out: Path) -> bool:
+    return out.is_dir() or not re.fullmatch(r"\.[a-z][a-z0-9]{1,3}", out.suffix.lower())
+
+
+def _frames_in(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*") if _FRAME_NAME.fullmatch(path.name)]
+
+
+def _write_pictures(folder: Path, frames: Iterable[np.ndarray]) -> int:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as partial:
+        for index, frame in enumerate(frames):
+            Image.fromarray(frame).save(Path(partial, f"frame_{index:05d}.png"), compress_level=3)
+        for old in _frames_in(folder):
+            old.unlink()
+        return sum(path.replace(folder / path.name).stat().st_size for path in _frames_in(Path(partial)))
+
+
+def _write_video(path: Path, frames: Iterable[np.ndarray]) -> None:
+    import av
+
+    ending = path.suffix.lower()
+    (container_options, codecs), codec = _VIDEOS[ending], _codec(ending)
+    with atomic_write(path) as file, av.open(file, "w", ending[1:], container_options) as container:
+        stream: Any = container.add_stream(codec, FRAMES_PER_SECOND, codecs[codec])
+        stream.pix_fmt = "yuv420p"
+        # What PyAV converts with. Players take an unmarked video for BT.709, which would shift its colours.
+        context = stream.codec_context
+        context.colorspace, context.color_primaries, context.color_trc = _BT601, _SRGB_PRIMARIES, _SRGB_CURVE
+        for index, frame in enumerate(frames):
+            if index == 0:
+                stream.height, stream.width = frame.shape[:2]
+                if not codecs[codec]:  # These have no setting for quality.
+                    stream.bit_rate = FRAMES_PER_SECOND * frame.size // 8
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())
+
+
+def _codec(ending: str) -> str:
+    try:
+        import av
+    except ImportError as error:
+        raise InputError(
+            f"A {ending} file needs PyAV, which the `capture` extra holds: pip install av. "
+            "Or give a folder as --out, for PNG files."
+        ) from error
+    for codec in _VIDEOS[ending][1]:
+        if codec in av.codecs_available:
+            return codec
+    raise InputError(f"This build of PyAV cannot write {ending}. Give a folder as --out, for PNG files.")

@@ -1,0 +1,19 @@
+// Names the scene in the tab and on the screen, with a hint at the controls until they have been used.
+(name) => {
+  document.title = `${name} · splat-densify`;
+  document.getElementById("splat-densify")?.remove(); // from before the client reconnected
+  const label = document.body.appendChild(document.createElement("div"));
+  label.id = "splat-densify";
+  label.style.cssText = `
+    position: fixed; left: 12px; top: 12px; z-index: 5; max-width: calc(100vw - 84px); padding: 6px 12px;
+    border-radius: 8px; background: #000a; color: #fff; font: 13px/1.5 system-ui, sans-serif;
+    overflow-wrap: anywhere; pointer-events: none`;
+  const [title, status, hint] = ["b", "span", "div"].map((tag) => label.appendChild(document.createElement(tag)));
+  title.textContent = name;
+  hint.style.color = "#c8ced8";
+  hint.textContent = matchMedia("(pointer: coarse)").matches
+    ? "Drag to orbit. Pinch to zoom, and pan with two fingers."
+    : "Drag to orbit, right-drag to pan, scroll to zoom.";
+  addEventListener("pointerup", () => (hint.hidden = true), { capture: true, once: true });
+  window.showSplatStatus = (text) => (status.textContent = ` · ${text}`);
+}
