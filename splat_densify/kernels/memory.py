@@ -34,9 +34,13 @@ def _load_some(builder: Any, address: Any, count: Any) -> Any:
 
 
 def _store_some(builder: Any, address: Any, count: Any, value: Any) -> None:
-    call(
-        builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), value, address, _I32(4), _first(builder, count)
-    )
+    """A masked store takes dozens of cycles on AMD's AVX2 cores, so whole vectors do without."""
+    with builder.if_else(builder.icmp_signed(">=", count, _I64(LANES)), likely=True) as (whole, part):
+        with whole:
+            builder.store(value, address, align=4)
+        with part:
+            mask = _first(builder, count)
+            call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), value, address, _I32(4), mask)
 
 
 def _join(builder: Any, vectors: list[Any]) -> Any:
@@ -99,6 +103,19 @@ def store_some(_: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
         _store_some(builder, _address(context, builder, signature, args, FLOATS), args[2], args[3])
 
     return types.none(array, index, types.int64, lanes_type), emit
+
+
+@intrinsic(prefer_literal=True)
+def store_first(_: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
+    """`store_some` for a constant `count`, which needs no mask."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        part = shuffle(builder, args[3], args[3], range(count.literal_value))
+        builder.store(part, _address(context, builder, signature, args, part.type), align=4)
+
+    return types.none(array, index, count, lanes_type), emit
 
 
 @intrinsic(prefer_literal=True)

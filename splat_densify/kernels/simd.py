@@ -191,6 +191,21 @@ def totals(_: Any, vectors: Any) -> Any:
 
 
 @intrinsic
+def low_bits(_: Any, counts: Any) -> Any:
+    """A byte for each lane, with as many of its low bits set as the lane says (0 to 8), as two uint64s."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        ones = INTS([1] * LANES)
+        masks = builder.sub(builder.shl(ones, builder.fptosi(args[0], INTS)), ones)
+        small = builder.trunc(masks, ir.VectorType(ir.IntType(8), LANES))
+        words = builder.bitcast(small, ir.VectorType(ir.IntType(64), 2))
+        halves = [builder.extract_element(words, ir.IntType(32)(i)) for i in range(2)]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(types.uint64, 2)(lanes_type), emit
+
+
+@intrinsic
 def lane(_: Any, x: Any, index: Any) -> Any:
     """One lane as a number."""
     return types.float32(x, index), lambda context, builder, signature, args: builder.extract_element(*args)

@@ -18,10 +18,9 @@ from splat_densify.render.cpu.constants import BLOCK, BLOCKS, MAX_ALPHA, MIN_TRA
 from splat_densify.render.cpu.footprint import (
     FIELDS,
     TO_LOG2,
-    alpha_on,
+    alphas_on,
     block_corner,
     composite,
-    first_block,
     footprint,
     inside,
     offsets,
@@ -104,7 +103,7 @@ def blend_backward(
     channels = 3 if wide is None else wide
     mine = workspace[claim(workers)]
     gradient, d_others = mine[:channels], mine[channels:]
-    transmittance, remaining = scratch(TILE_PIXELS), scratch(TILE_PIXELS)
+    transmittance, remaining, passed = scratch(TILE_PIXELS), scratch(TILE_PIXELS), scratch(TILE_PIXELS)
     zero = spread(0.0)
     for task in tasks(counter, len(order)):
         tile = order[task]
@@ -127,12 +126,12 @@ def blend_backward(
             d_level = d_x = d_y = abs_x = abs_y = d_xx = d_xy = d_yy = zero
             for channel in range(3, channels):
                 store(d_others, channel * LANES, zero)
-            ahead = alpha_on(f, first_block(blocks))
+            # Three short loops, because the sums of one would not fit into AVX2's registers.
+            alphas_on(f, blocks, passed)
             while blocks:
                 block, blocks = pop_block(blocks)
                 at = block * LANES
-                dx, dy = offsets(f, block)
-                alpha, ahead = ahead, alpha_on(f, first_block(blocks))
+                alpha = load(passed, at)
                 weight, behind = composite(alpha, load(transmittance, at))
                 store(transmittance, at, behind)
                 g = load(gradient, at), load(gradient, at + TILE_PIXELS), load(gradient, at + 2 * TILE_PIXELS)
@@ -146,7 +145,12 @@ def blend_backward(
                 rest = load(remaining, at) - own
                 store(remaining, at, rest)
                 pull = own - rest * (alpha / (1.0 - alpha))  # dL/d(ln alpha)
-                pull = select((behind > MIN_TRANSMITTANCE) & (alpha < MAX_ALPHA), pull, 0.0)
+                store(passed, at, select((behind > MIN_TRANSMITTANCE) & (alpha < MAX_ALPHA), pull, 0.0))
+            blocks = reached[entry]
+            while blocks:
+                block, blocks = pop_block(blocks)
+                dx, dy = offsets(f, block)
+                pull = load(passed, block * LANES)
                 pull_x, pull_y = pull * dx, pull * dy
                 move_x = fma(pull_y, f.shear, pull_x) * a
                 move_y = fma(move_x, f.shear, pull_y * c)

@@ -6,26 +6,28 @@ The conic (a, b, c) is held as a sum of squares, which cannot go negative by rou
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from splat_densify.kernels.jit import inline, kernel, tasks
-from splat_densify.kernels.memory import load, load_rows, load_some, store_rows
+from splat_densify.kernels.memory import load, load_rows, load_some, store, store_rows
 from splat_densify.kernels.simd import (
     LANES,
     Lanes,
     Mask,
-    bits,
+    ceil,
     clamp,
     exp2,
     fma,
     log2,
+    low_bits,
     maximum,
     minimum,
     select,
     spread,
+    sqrt,
 )
 from splat_densify.render.cpu.constants import (
     BLOCK,
@@ -47,6 +49,9 @@ _BLOCK_X = (np.arange(BLOCKS) % BLOCKS_ACROSS * BLOCK + 0.5).astype(np.float32) 
 _BLOCK_Y = (np.arange(BLOCKS) // BLOCKS_ACROSS * BLOCK + 0.5).astype(np.float32)
 _LANE_X = (np.arange(LANES) % BLOCK).astype(np.float32)
 _LANE_Y = (np.arange(LANES) // BLOCK).astype(np.float32)
+_ROW_Y = np.tile(_BLOCK_Y[::BLOCKS_ACROSS], 2)
+_SIDE = np.repeat(np.float32([1, -1]), BLOCKS_ACROSS)
+_EDGE = np.repeat(np.float32([-0.5, 0.5 - BLOCK]) / BLOCK, BLOCKS_ACROSS)  # a block's first and last pixel
 
 
 class Footprint(NamedTuple):
@@ -56,7 +61,7 @@ class Footprint(NamedTuple):
     steep: float
     shear: float
     rest: float
-    ridge: float  # at a given dx, alpha peaks at dy = ridge * dx
+    tip: float  # dy of the rightmost point at which alpha reaches the cut
 
 
 @kernel
@@ -73,8 +78,9 @@ def tabulate(
             level = log2(maximum(load_some(opacities, i, count), 1e-30))
             shear = b / maximum(a, 1e-30)
             rest = maximum(fma(-shear, b, c), 0.0)
-            ridge = -b / maximum(c, 1e-30)
-            store_rows(table, i, count, (x, y, level, a * TO_LOG2, shear, rest * TO_LOG2, ridge, spread(0.0)))
+            room = maximum(level - _CULL_LEVEL, 0.0) / TO_LOG2
+            tip = -b * sqrt(room / maximum(a * c * rest, 1e-36))
+            store_rows(table, i, count, (x, y, level, a * TO_LOG2, shear, rest * TO_LOG2, tip, spread(0.0)))
 
 
 @inline
@@ -97,15 +103,9 @@ def block_corner(block: int) -> tuple[int, int]:
 
 
 @inline
-def first_block(blocks: np.uint64) -> np.int64:
-    """The lowest block in a set of bits, or `BLOCKS` if it is empty."""
-    return np.int64(trailing_zeros(blocks))
-
-
-@inline
 def pop_block(blocks: np.uint64) -> tuple[np.int64, np.uint64]:
     """The lowest block in a set of bits, and the set without it."""
-    return first_block(blocks), blocks & (blocks - np.uint64(1))
+    return np.int64(trailing_zeros(blocks)), blocks & (blocks - np.uint64(1))
 
 
 @inline
@@ -122,40 +122,34 @@ def inside(block: int, columns: int, rows: int) -> Mask:
 
 
 @inline
-def _log_alpha(f: Footprint, dx: Lanes, dy: Lanes) -> Lanes:
-    u = fma(dy, f.shear, dx)
-    return fma(u * -f.steep, u, fma(dy * -f.rest, dy, f.level))
-
-
-@inline
 def blocks_reached(f: Footprint) -> np.uint64:
     """One bit for each block in whose rectangle alpha reaches the cut.
 
-    Alpha peaks on one of the two lines through the rectangle's nearest point to the centre.
+    Within a row of blocks, the ellipse of the cut reaches farthest sideways at the height nearest to its
+    tip. Lanes 0 to 7 find that end on the right of the eight rows, and lanes 8 to 15 on the left.
     """
-    reached, zero = np.uint64(0), spread(0.0)
-    left = load(_BLOCK_X, 0) - f.x
-    right = left + (BLOCK - 1)
-    near_x = clamp(zero, left, right)
-    for first in range(0, BLOCKS, LANES):
-        top = load(_BLOCK_Y, first) - f.y
-        bottom = top + (BLOCK - 1)
-        near_y = clamp(zero, top, bottom)
-        upright = _log_alpha(f, near_x, clamp(near_x * f.ridge, top, bottom))
-        level = _log_alpha(f, clamp(near_y * -f.shear, left, right), near_y)
-        reached |= bits(maximum(upright, level) >= _CULL_LEVEL) << np.uint64(first)
-    return reached
+    side, room = load(_SIDE, 0), f.level - np.float32(_CULL_LEVEL)
+    top = load(_ROW_Y, 0) - f.y
+    bottom = top + (BLOCK - 1)
+    nearest, dy = clamp(spread(0.0), top, bottom), clamp(side * f.tip, top, bottom)
+    half_width = sqrt(maximum(fma(dy * -f.rest, dy, room), 0.0) / f.steep)
+    end = fma(side, half_width, fma(dy, -f.shear, f.x))
+    # Blocks whose first pixel lies before the right end, and blocks whose last one lies before the left end.
+    before = clamp(ceil(fma(end, 1 / BLOCK, load(_EDGE, 0))), spread(0.0), spread(BLOCKS_ACROSS))
+    before = select(fma(nearest * -f.rest, nearest, room) >= 0.0, before, 0.0)
+    up_to_right, left_of = low_bits(before)
+    return up_to_right & ~left_of
 
 
 @inline
-def alpha_on(f: Footprint, block: int) -> Lanes:
-    """A splat's alpha on a block's pixels, zero below the cut.
-
-    The loops ask for it one block ahead, so that its long chain of arithmetic overlaps their other work.
-    """
-    dx, dy = offsets(f, block % BLOCKS)
-    exponent = _log_alpha(f, dx, dy)
-    return select(exponent >= _MIN_LEVEL, minimum(exp2(exponent), MAX_ALPHA), 0.0)
+def alphas_on(f: Footprint, blocks: np.uint64, alphas: Any) -> None:
+    """Store a splat's alpha on the pixels of each of `blocks`, zero below the cut, at that block's place."""
+    while blocks:
+        block, blocks = pop_block(blocks)
+        dx, dy = offsets(f, block)
+        u = fma(dy, f.shear, dx)
+        exponent = fma(u * -f.steep, u, fma(dy * -f.rest, dy, f.level))
+        store(alphas, block * LANES, select(exponent >= _MIN_LEVEL, minimum(exp2(exponent), MAX_ALPHA), 0.0))
 
 
 @inline

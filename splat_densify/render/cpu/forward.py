@@ -9,16 +9,15 @@ without the loops over the others.
 import numpy as np
 
 from splat_densify.kernels.jit import flush_denormals, inline, kernel, restore_denormals, tasks
-from splat_densify.kernels.memory import load, prefetch, scratch, store, store_rows, store_some
+from splat_densify.kernels.memory import load, prefetch, scratch, store, store_first, store_rows, store_some
 from splat_densify.kernels.simd import LANES, bits, fma, select, spread
 from splat_densify.render.cpu.constants import BLOCK, BLOCKS, TILE, TILE_PIXELS
 from splat_densify.render.cpu.footprint import (
     FIELDS,
-    alpha_on,
+    alphas_on,
     block_corner,
     blocks_reached,
     composite,
-    first_block,
     footprint,
     inside,
     pop_block,
@@ -26,6 +25,7 @@ from splat_densify.render.cpu.footprint import (
 )
 
 _BATCH = 32  # entries between two looks at which blocks have finished
+_BLOCK_ROW = 3 * BLOCK  # values in a row of a block's colours
 _PIXELS = 4 * LANES  # room for a block's colours, and for a load that starts at its last row
 
 
@@ -49,13 +49,14 @@ def _write_tile(state: np.ndarray, left: int, top: int, image: np.ndarray, alpha
         store_rows(pixels, 0, LANES, (load(state[0], at), load(state[1], at), load(state[2], at)))
         for row in range(rows):
             pixel = (y + row) * width + x
+            if channels == 3 and columns == BLOCK:
+                store_first(alphas, pixel, BLOCK, load(coverage, row * BLOCK))
+                store_first(image, pixel * 3, _BLOCK_ROW, load(pixels, row * _BLOCK_ROW))
+                continue
             store_some(alphas, pixel, columns, load(coverage, row * BLOCK))
-            if channels == 3:
-                store_some(image, pixel * 3, columns * 3, load(pixels, row * BLOCK * 3))
-            else:
-                for column in range(columns):
-                    for channel in range(channels):
-                        image[y + row, x + column, channel] = state[channel, at + row * BLOCK + column]
+            for column in range(columns):
+                for channel in range(channels):
+                    image[y + row, x + column, channel] = state[channel, at + row * BLOCK + column]
 
 
 @kernel
@@ -76,6 +77,7 @@ def blend(
     mode = flush_denormals()
     _, height, width, _ = images.shape
     channels = 3 if wide is None else wide
+    covered = scratch(TILE_PIXELS)
     for task in tasks(counter, len(order)):
         tile = order[task]
         camera, left, top = tile_corner(tile, -(-width // TILE), -(-height // TILE))
@@ -99,12 +101,11 @@ def blend(
                 blocks = reached[entry]
                 f, color = footprint(table, splats[entry], left, top), colors[np.uint32(splats[entry])]
                 red, green, blue = color[0], color[1], color[2]
-                ahead = alpha_on(f, first_block(blocks))
+                alphas_on(f, blocks, covered)
                 while blocks:
                     block, blocks = pop_block(blocks)
                     at = block * LANES
-                    alpha, ahead = ahead, alpha_on(f, first_block(blocks))
-                    weight, behind = composite(alpha, load(transmittance, at))
+                    weight, behind = composite(load(covered, at), load(transmittance, at))
                     store(transmittance, at, behind)
                     store(state, at, fma(weight, red, load(state, at)))
                     store(state, at + TILE_PIXELS, fma(weight, green, load(state, at + TILE_PIXELS)))

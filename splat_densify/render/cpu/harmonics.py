@@ -199,4 +199,5 @@ def shade_backward(
             for j in range(count):
                 for first in range(0, stride, LANES):
                     values = _at(d_columns, first + j) if first < 3 * terms else zero
-                    store_some(d_shN, (i + j) * stride + first, stride - first, values)
+                    # What spills over the end of a row, the group's next rows replace.
+                    store_some(d_shN, (i + j) * stride + first, (count - j) * stride - first, values)
