@@ -34,7 +34,7 @@ def step(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str,
     width, boosts = 1, _NONE
     if group["warmup"]:
         tensors.append(state["age"])
-        width, boosts = math.prod(param.shape[1:]), _boost_table(group["alpha"], group["warmup"])
+        width, boosts = math.prod(param.shape[1:]), boost_table(group["alpha"], group["warmup"])
         if width > _TASK or not len(boosts) or state["age"].shape != param.shape[:1]:
             return NotImplemented
     if not all(tensor.dtype == torch.float32 and tensor.is_contiguous() for tensor in tensors):
@@ -48,7 +48,7 @@ def step(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str,
 
 
 @lru_cache(maxsize=16)
-def _boost_table(alpha: float, warmup: float) -> np.ndarray:
+def boost_table(alpha: float, warmup: float) -> np.ndarray:
     """The factor for ages 1, 2, ... until it is 1 in float32. Empty if alpha is too near 1 for a table."""
     length = math.ceil(math.log(2**-26 / max(warmup, 1)) / math.log(alpha)) if alpha else 1
     if length > _MAX_TABLE:

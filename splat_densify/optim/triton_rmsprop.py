@@ -59,7 +59,7 @@ def step(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str,
 
 
 @triton.jit
-def _boost(age: tl.tensor, log_alpha: tl.tensor, warmup: tl.tensor) -> tl.tensor:
+def boost(age: tl.tensor, log_alpha: tl.tensor, warmup: tl.tensor) -> tl.tensor:
     """(1 - alpha^age)^(-warmup / 2). Where the difference would cancel, it comes from its series."""
     x = age * log_alpha
     small = tl.maximum(x, -0.1)
@@ -93,7 +93,7 @@ def _step(
             variance = tl.where(variance < 0, 0.0, variance)
         deviation = tl.sqrt(variance)
         if WARMUP:
-            deviation *= _boost(tl.load(ages + first + within // WIDTH, inside, 0.0) + 1, log_alpha, warmup)
+            deviation *= boost(tl.load(ages + first + within // WIDTH, inside, 0.0) + 1, log_alpha, warmup)
         change = lr * (grad / (deviation + eps))
         if MOMENTUM:
             change += momentum * tl.load(buffers + at, inside, 0.0)

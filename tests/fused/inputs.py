@@ -4,6 +4,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from splat_densify.densify.view_sums import Evidence
+from splat_densify.optim.own_axes import Axes
 from tests.optim.gaussians import noise
 
 RMSPROP = {"lr": 0.01, "alpha": 0.999, "eps": 1e-15, "weight_decay": 0.0, "momentum": 0.0}
@@ -27,6 +28,12 @@ def rmsprop(shape, **options):
     state = {"square_avg": mean**2 + spread.abs() + 0.1, "grad_avg": mean, "momentum_buffer": buffer}
     state["age"] = (noise(*shape[:1], seed=5) * 4).exp().floor()
     return param, grad, state, RMSPROP | options
+
+
+def own_axes(count):
+    """Scales on both sides of the bounds, and one rotation that is all zeros."""
+    quats = noise(count, 4, seed=7) * (torch.arange(count) != 5)[:, None]
+    return *rmsprop((count, 3), warmup=0.4), Axes(quats, noise(count, 3, seed=8) * 5, torch.tensor(-1.0), 0.5)
 
 
 def pictures(height, width, masked=False, eight_bit=True):

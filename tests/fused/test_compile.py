@@ -12,6 +12,7 @@ import torch
 
 from splat_densify.densify.view_sums import add_evidence
 from splat_densify.kernels.paths import load
+from splat_densify.optim.own_axes import own_axes_step
 from splat_densify.optim.rmsprop_step import dense_step
 from splat_densify.render.finite import cull
 from splat_densify.render.losses import l1_and_ssim
@@ -26,6 +27,7 @@ CALLS = {
         inputs.rmsprop((9, 3)),
         inputs.rmsprop((9, 15, 3), **EVERYTHING),
     ],
+    own_axes_step: [inputs.own_axes(9)],
     l1_and_ssim: [inputs.pictures(9, 9), inputs.pictures(9, 9, True), inputs.pictures(9, 9, False, False)],
     shade: [*((*inputs.harmonics(9), degree) for degree in range(4)), (*inputs.harmonics(9, radii=()), 3)],
     add_evidence: [

@@ -4,6 +4,7 @@ from torch.testing import assert_close
 
 from splat_densify.densify.view_sums import add_evidence
 from splat_densify.kernels.paths import load
+from splat_densify.optim.own_axes import own_axes_step
 from splat_densify.optim.rmsprop_step import dense_step
 from splat_densify.render.finite import cull
 from splat_densify.render.losses import l1_and_ssim
@@ -67,6 +68,23 @@ def test_rmsprop_serves_strided_tensors_or_leaves_them_alone(fused, which):
         dense_step.reference(*ours)
     dense_step.reference(*arguments)
     assert_near([ours[0], *ours[2].values()], [arguments[0], *arguments[2].values()])
+
+
+@pytest.mark.parametrize("count", [0, 1, 37, 8200])
+def test_own_axes(fused, count):
+    step, device = fused(own_axes_step)
+    ours, true = moved(inputs.own_axes(count), device), moved(inputs.own_axes(count), dtype=torch.float64)
+    for _ in range(2):
+        assert step(*ours) is None
+        own_axes_step.reference(*true)
+    assert_near([ours[0], *ours[2].values()], [true[0], *true[2].values()])
+
+
+def test_own_axes_leaves_strided_tensors_and_other_options_to_torch(fused):
+    step, device = fused(own_axes_step)
+    assert step(*moved(inputs.own_axes(9), device, strided=True)) is NotImplemented
+    *tensors, group, axes = moved(inputs.own_axes(9), device)
+    assert step(*tensors, group | {"momentum": 0.5}, axes) is NotImplemented
 
 
 def loss_and_gradient(function, render, *rest):

@@ -48,7 +48,7 @@ def train(device, method, options, context):
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("method", METHODS)
 def test_no_tensor_is_made_on_the_default_device(method, options, device):
-    fused_rmsprop._boost_table.cache_clear()
+    fused_rmsprop.boost_table.cache_clear()
     params, _ = train(device, method, options, torch.device("meta"))
     assert_close(params.state_dict(), train(device, method, options, nullcontext())[0].state_dict())
 
