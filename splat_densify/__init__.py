@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from splat_densify.densify import GaussianScoreScaler, ScoreStrategy
+    from splat_densify.method import Method
     from splat_densify.optim import (
         ExponentialResettingLR,
         RMSprop,
@@ -20,19 +21,20 @@ __version__ = "0.1.0"
 __all__ = [
     "ExponentialResettingLR",
     "GaussianScoreScaler",
+    "Method",
     "RMSprop",
     "ScalarScale",
     "ScoreStrategy",
     "TriangularLR",
     "stack_gradients",
 ]
+_HOMES = {"GaussianScoreScaler": "densify", "ScoreStrategy": "densify", "Method": "method"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "densify" if name in ("GaussianScoreScaler", "ScoreStrategy") else "optim"
-    return getattr(import_module(f"{__name__}.{home}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'optim')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -20,8 +20,9 @@ def check_fields(strategy: Any) -> None:
             raise InputError(f"{name} must be {expected}, but is {getattr(strategy, name)!r}.")
 
     budget, alpha, score = strategy.budget, strategy.alpha, strategy.score
-    whole = isinstance(budget, Integral) and int(budget) > 0
-    require("budget", budget is None or whole, "a positive whole number of Gaussians, or None")
+    require("budget", budget is None or _counts(budget), "a positive whole number of Gaussians, or None")
+    steps = strategy.max_steps
+    require("max_steps", steps is None or _counts(steps), "a positive whole number of steps, or None")
     require("alpha", alpha is None or 0 <= alpha < math.inf, "finite and not negative")
     for name in ("recycle", "backdrop", "fade", "prune_opa"):
         require(name, 0 <= getattr(strategy, name) < 1, "at least 0 and below 1")
@@ -36,6 +37,10 @@ def check_fields(strategy: Any) -> None:
     require("score", known, f"one of {', '.join(get_args(ScoreName))}, None or a densify.Score object")
     if isinstance(score, Score):
         check_needs(score)
+
+
+def _counts(value: object) -> bool:
+    return isinstance(value, Integral) and int(value) > 0
 
 
 def warn_of_idle_fields(strategy: Any) -> None:
@@ -61,6 +66,6 @@ def warn_of_idle_fields(strategy: Any) -> None:
 def check_count(count: int, budget: int | None) -> None:
     if budget is not None and count > budget:
         raise InputError(
-            f"The model has {count:,} Gaussians, more than the budget of {budget:,}. Raise the "
-            "budget, or start from fewer points so that there is room to grow."
+            f"The model has {count:,} Gaussians, more than the budget of {budget:,}, and its first round is "
+            "past. Only a start cloud is thinned: raise the budget, or start the run anew."
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from splat_densify.errors import InputError
 
 RAMP_SHARE = 0.8  # of the time up to the last round. The count then stays, so that the newest rows can settle
+FEWEST_STEPS_A_ROUND = 10  # where a schedule is shortened
 
 
 class Schedule(NamedTuple):
@@ -16,6 +17,17 @@ class Schedule(NamedTuple):
     every: int
     reset_every: int  # 0: never
     pause: int
+
+    def within(self, steps: int) -> "Schedule":
+        """If the run ends before `stop`: the same schedule in less time, to stop halfway through the run."""
+        if self.stop <= steps:
+            return self
+        stop = max(steps // 2, min(steps, 2))
+        factor = stop / (self.stop if self.stop < math.inf else max(stop, 2 * self.start))
+        start = min(int(self.start * factor), stop - 2)
+        every = max(int(self.every * factor), min(self.every, FEWEST_STEPS_A_ROUND))
+        every = max(min(every, (stop - start) // 2), 1)
+        return Schedule(start, stop, every, math.ceil(self.reset_every * factor), int(self.pause * factor))
 
     def check(self, has_budget: bool) -> None:
         """Refuse a schedule without a round, or without the last round in which a budget is reached."""
@@ -46,6 +58,10 @@ class Schedule(NamedTuple):
         return not any(
             map(self.is_round, range(int(step) - self._period, math.floor(self.start), -self._period))
         )
+
+    def before_first_round(self, step: int) -> bool:
+        """Whether no round lies before this step, which itself may be one."""
+        return self.is_first_round((math.ceil(step) + self._period - 1) // self._period * self._period)
 
     def last_round(self) -> int:
         return self._last_round_before(self.stop)

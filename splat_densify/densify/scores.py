@@ -6,10 +6,11 @@ from typing import Any, ClassVar, Literal, get_args
 import torch
 from torch import Tensor
 
-from splat_densify.densify.host import Info, Params
+from splat_densify.densify.host import Info, Params, State
 from splat_densify.densify.ranks import Spread
 from splat_densify.densify.scaler import GaussianScoreScaler, check_scores
 from splat_densify.densify.statistics import Statistics
+from splat_densify.densify.views import warn_once
 from splat_densify.errors import InputError
 
 Need = Literal["sensitivity", "footprint"]  # statistics that cost time in every step
@@ -37,6 +38,26 @@ class Score:
     def observe(self, params: Params, info: Info) -> Tensor | None:
         """What this rendering adds to `stats.sums`: [N] or [N, D]. Called after each backward pass."""
         return None
+
+    @staticmethod
+    def per_gaussian(values: Tensor, params: Params, info: Info) -> Tensor:
+        """For `observe`: each Gaussian's sum of `values` over the cameras that have it in their frame.
+
+        `values` is laid out like `info["depths"]`, packed or not, with any further axes. Returns [N, ...].
+        """
+        ids, radii, count = info.get("gaussian_ids"), info["radii"], len(params["means"])
+        layout = radii.shape[: 2 if ids is None else 1]
+        if values.shape[: len(layout)] != layout:
+            raise InputError(
+                f"per_gaussian() got shape {tuple(values.shape)}, but this rendering's begin with "
+                f"{tuple(layout)}, as info['depths'] does."
+            )
+        values = values.detach().float()
+        seen = (radii > 0).reshape(*layout, radii.shape[len(layout) :].numel()).all(-1)
+        values = values.where(seen.reshape(layout + (1,) * (values.dim() - len(layout))), 0)
+        if ids is None:
+            return values.sum(0)
+        return values.new_zeros(count, *values.shape[1:]).index_add_(0, ids, values)
 
     def channels(self, pixel_map: Tensor) -> Tensor:
         """The maps [C, H, W, D] whose blend-weighted sums `observe_map` adds to `stats.sums`."""
@@ -128,10 +149,31 @@ NAMED_SCORES: dict[str | None, Score] = {
     "random": RandomScore(),
     None: NoScore(),
 }
+_MAPS = {ErrorScore: "(image - photo).abs().mean(-1)", ImportanceScore: "mask"}
 
 
 def needs(score: Score, statistic: Need) -> bool:
     return statistic in score.needs or (score.base is not None and statistic in score.base.needs)
+
+
+def check_fed(score: Score, state: State, on_cuda: bool) -> None:
+    """After a step: say at once, and not in the first round, that the host gives the score no maps.
+
+    Photos without a mask may be skipped, so a missing mask is an error only if none can ever come.
+    """
+    if state.get("score_sums") is not None or type(score) not in _MAPS or "rows" not in state:
+        return
+    has_blend = state.get("blend_weights") is not None
+    message = (
+        f"{type(score).__name__} has observed nothing. Add this line before step_post_backward(), or choose "
+        f"another score:\n    strategy.observe_map(state, info, {_MAPS[type(score)]})"
+    )
+    if not (on_cuda or has_blend):
+        message += "\nOn the CPU, initialize_state() needs blend_weights=splat_densify.render.blend_weights."
+    if isinstance(score, ErrorScore) or not (on_cuda or has_blend):
+        raise InputError(message)
+    if not has_blend:
+        warn_once(state, f"{message}\nUnless a photo with a mask comes by then, the first round will fail.")
 
 
 def check_needs(score: Score) -> None:

@@ -20,10 +20,12 @@ from splat_densify.densify.ranks import Spread
 from splat_densify.densify.round import plan
 from splat_densify.densify.saving import load_state, save_state
 from splat_densify.densify.schedule import Schedule
-from splat_densify.densify.scores import NAMED_SCORES, Score, needs
+from splat_densify.densify.scores import NAMED_SCORES, Score, check_fed, needs
+from splat_densify.densify.shortfall import note_progress
 from splat_densify.densify.state import SUMS, add_score_sums, pool_columns, restart_columns, start_columns
 from splat_densify.densify.statistics import read_context, read_statistics
 from splat_densify.densify.steps.backdrop import find_backdrop
+from splat_densify.densify.thinning import START_SHARE, thin
 from splat_densify.densify.views import ABSGRAD_RATIO, add_views, retain_gradients
 from splat_densify.errors import InputError
 
@@ -74,11 +76,17 @@ class ScoreStrategy(DefaultStrategy):
     """With a budget, the share of its opacity that a screen-filling Gaussian loses each round."""
     ranks: RankMode = "auto"
     """Whether torch.distributed's ranks hold shards of one model, replicas of it, or unrelated models."""
+    max_steps: int | None = None
+    """The run's length. If it ends before refine_stop_iter, the schedule is shortened to reach the budget."""
 
     def __post_init__(self) -> None:
         if self.ranks == "sharded":
             self._give_up_absgrad()
         check_fields(self)
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        """A strategy that an earlier version pickled gets, for each newer field, what keeps its ways."""
+        self.__dict__.update({"max_steps": None, **stored})
 
     def initialize_state(
         self,
@@ -112,9 +120,7 @@ class ScoreStrategy(DefaultStrategy):
         On shards, it also turns `absgrad` off, before the host reads that field for its first rendering.
         """
         self._check(params, optimizers)
-        spread = Spread.find(self.ranks, params["means"])
-        check_count(spread.count(torch.ones_like(params["opacities"], dtype=torch.bool)), self.budget)
-        if spread.sharded:
+        if Spread.find(self.ranks, params["means"]).sharded:
             self._give_up_absgrad()
 
     def step_pre_backward(
@@ -124,7 +130,9 @@ class ScoreStrategy(DefaultStrategy):
         count = params["means"].shape[0] if "means" in params else -1
         if state.get("rows") != count:
             self._check(params, optimizers)  # not every host calls check_sanity
-            check_count(count, self.budget)
+            if self.budget is not None and not self._is_start(state, step):
+                # All ranks make their first call together, so only that one can count all shards.
+                check_count(count if "rows" in state else self._total(params, state), self.budget)
             if "rows" not in state:
                 warn_of_idle_fields(self)
             state["rows"] = count
@@ -141,7 +149,7 @@ class ScoreStrategy(DefaultStrategy):
         scene: Any = None,
     ) -> None:
         """Call after `loss.backward()`, best after the optimisers too. `info` itself tells `packed`."""
-        if step < self.refine_stop_iter:
+        if step < self._schedule.stop:
             self.accumulate(params, state, info)
             self.refine(params, optimizers, state, step, scene)
 
@@ -171,7 +179,8 @@ class ScoreStrategy(DefaultStrategy):
             if not per_gaussian(observed, len(params["means"])):
                 raise InputError(
                     f"{type(score).__name__}.observe() returned shape {tuple(observed.shape)}, not one "
-                    f"row for each of {len(params['means'])} Gaussians."
+                    f"row for each of {len(params['means'])} Gaussians. self.per_gaussian(values, params, "
+                    "info) gives that shape to the values of a rendering, packed or not."
                 )
             add_score_sums(state, observed)
 
@@ -180,8 +189,13 @@ class ScoreStrategy(DefaultStrategy):
     ) -> None:
         """The second half of `step_post_backward`: the round and the opacity reset that are due, if any."""
         schedule = self._schedule
+        check_fed(self._score, state, params["means"].is_cuda)
+        if self.budget is not None and "total" not in state:
+            self._fit_start(params, optimizers, state, step, scene, self.budget)
         if schedule.is_round(step):
             self._round(params, optimizers, state, step, scene)
+        if self.budget is not None and self.max_steps is None:
+            note_progress(step, state["total"], self.budget, schedule.last_round())
         if schedule.is_reset(step) and 0 < self.prune_opa < 0.5:
             with torch.no_grad():
                 cap_opacities(params, optimizers, state, 2 * self.prune_opa)
@@ -202,6 +216,27 @@ class ScoreStrategy(DefaultStrategy):
         """Restore `saved` into a state from `initialize_state`. It may be older, and on any device."""
         load_state(state, saved)
 
+    def _is_start(self, state: State, step: int) -> bool:
+        """Whether no round has come before this step, in this process or in one that it resumes."""
+        return "start_count" not in state and self._schedule.before_first_round(step)
+
+    def _fit_start(
+        self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any, budget: int
+    ) -> None:
+        """Thin a start cloud that is above the budget. No earlier hook is given the host's `scene`."""
+        self._check(params, optimizers)
+        total = self._total(params, state)
+        if total > budget and self._is_start(state, step):
+            count = max(round(START_SHARE * budget), 1)
+            thin(params, optimizers, state, self._spread(params, state), count, scene)
+            total = self._total(params, state)
+        check_count(total, budget)
+        state["total"] = total
+
+    def _total(self, params: Params, state: State) -> int:
+        spread, means = self._spread(params, state), params["means"]
+        return spread.count(torch.ones_like(means[:, 0], dtype=torch.bool)) if spread.sharded else len(means)
+
     @torch.no_grad()
     def _round(self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any) -> None:
         self._check(params, optimizers)
@@ -219,6 +254,7 @@ class ScoreStrategy(DefaultStrategy):
         apply(edit, params, optimizers, state, scene)
         state.update(
             last_round=record,
+            total=self._total(params, state),
             start_count=context.start_count,
             highest_opacity=context.highest_opacity,
             non_finite=state.get("non_finite", 0) + record["non_finite"],
@@ -227,10 +263,13 @@ class ScoreStrategy(DefaultStrategy):
             del edit
             torch.cuda.empty_cache()  # the cached blocks have the old sizes
         if self.verbose:
-            print(
+            line = (
                 "Step {step}: {added} GSs added, {pruned} pruned, {recycled} recycled, {non_finite} "
                 "non-finite removed. Now having {count} GSs.".format(**record)
             )
+            if self.budget is not None and state["total"] < self.budget:
+                line += f" The budget of {self.budget} is due by step {policy.schedule.last_round()}."
+            print(line)
 
     def _policy(self, step: int) -> Policy:
         on_screen = step < self.refine_scale2d_stop_iter
@@ -259,13 +298,14 @@ class ScoreStrategy(DefaultStrategy):
     @property
     def _schedule(self) -> Schedule:
         reset_every = self.reset_every
-        return Schedule(
+        schedule = Schedule(
             self.refine_start_iter,
             self.refine_stop_iter,
             self.refine_every,
             0 if reset_every == math.inf else reset_every,
             self.pause_refine_after_reset,
         )
+        return schedule if self.budget is None or self.max_steps is None else schedule.within(self.max_steps)
 
     @property
     def _score(self) -> Score:

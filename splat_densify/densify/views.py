@@ -64,7 +64,7 @@ def _screen_gradient(state: State, info: Info, key: str, absgrad: bool) -> tuple
     if not absgrad:
         return plain, 1.0
     if key == "means2d":  # gsplat gives absgrad to no other tensor, so a 2DGS host has nothing to turn on
-        _warn_once(
+        warn_once(
             state,
             f"info[{key!r}] has no absgrad, so ScoreStrategy uses plain gradients. Render with "
             "absgrad=strategy.absgrad, or construct the strategy with absgrad=False.",
@@ -75,7 +75,7 @@ def _screen_gradient(state: State, info: Info, key: str, absgrad: bool) -> tuple
 def _opacity_gradient(state: State, info: Info) -> Tensor | None:
     gradient = _retained(info["opacities"]) if "opacities" in info else None
     if gradient is None:
-        _warn_once(
+        warn_once(
             state,
             "info['opacities'] is missing or gets no gradient, so ScoreStrategy takes the screen "
             "gradient for the sensitivity. Construct it with score=None and recycle=0 to do without.",
@@ -92,7 +92,7 @@ def _retained(tensor: Tensor) -> Tensor | None:
     return tensor.grad
 
 
-def _warn_once(state: State, message: str) -> None:
+def warn_once(state: State, message: str) -> None:
     if message not in state.setdefault("warnings", []):
         state["warnings"].append(message)
         warnings.warn(message, stacklevel=2)

@@ -1,6 +1,7 @@
-"""Optimiser, schedules, opacity head, per-view gradient aggregation and SH sparsity."""
+"""Optimiser, schedules, opacity head, tail averaging, per-view gradient aggregation and SH sparsity."""
 
 from .aggregators import aggregate
+from .averaging import TailAverage
 from .jacobian import GradientAccumulator, stack_gradients
 from .opacity_head import ScalarScale
 from .rmsprop import RMSprop, make_optimizers
@@ -13,6 +14,7 @@ __all__ = [
     "RMSprop",
     "SHSparsity",
     "ScalarScale",
+    "TailAverage",
     "TriangularLR",
     "aggregate",
     "make_optimizers",

@@ -1,7 +1,7 @@
 """What the trainer asks of a strategy, and the answer for `none` and `score`."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,29 +15,6 @@ from splat_densify.render import blend_weights
 from splat_densify.train.ranks import Ranks
 from splat_densify.train.settings import Settings
 from splat_densify.train.views import View
-
-
-class Rounds(NamedTuple):
-    """gsplat's schedule, in updates: a round follows each multiple of `every` between `start` and `stop`."""
-
-    start: int
-    stop: int
-    every: int
-
-    @classmethod
-    def of(cls, settings: Settings) -> "Rounds":
-        """`stop` is delayed if need be, so that even a very short run has one round."""
-        tuning = settings.tuning
-        start = int(tuning.refine_start * settings.updates)
-        every = max(settings.update_at(tuning.refine_every), 1)
-        first = (start // every + 1) * every
-        return cls(start, max(settings.update_at(tuning.refine_stop), first + 1), every)
-
-    def due(self, update: int) -> bool:
-        return self.start < update < self.stop and update % self.every == 0
-
-    def fields(self) -> dict[str, Any]:
-        return {"refine_start_iter": self.start, "refine_stop_iter": self.stop, "refine_every": self.every}
 
 
 @dataclass(eq=False)
@@ -54,7 +31,7 @@ class Densifier:
     state: dict[str, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        self.rounds = Rounds.of(self.settings)
+        self.rounds = self.settings.method.rounds
         self.peak = len(self.params["means"])
 
     def watches(self, update: int) -> bool:
@@ -104,9 +81,8 @@ class ScoreDensifier(Densifier):
             recycle=settings.recycle,
             backdrop=settings.tuning.backdrop,
             fade=settings.tuning.fade,
-            reset_every=settings.update_at(settings.tuning.opacity_reset_every),
             ranks="replicated" if self.ranks.count > 1 else "independent",
-            **self.rounds.fields(),
+            **settings.method.strategy_fields(),
             **self._threshold_fields(),
             **settings.strategy_fields,
         )

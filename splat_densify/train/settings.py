@@ -12,6 +12,7 @@ from splat_densify.data.dataset import Dataset
 from splat_densify.densify import ScoreStrategy
 from splat_densify.densify.scores import NAMED_SCORES
 from splat_densify.errors import InputError
+from splat_densify.method import Method
 from splat_densify.train.config import OptimizerName, ScheduleName, ScoreFlag, StrategyName, TrainConfig, flag
 from splat_densify.train.memory import most_gaussians, total_bytes
 from splat_densify.train.tuning import Tuning, tuning_for
@@ -20,6 +21,7 @@ SCORE_FLAGS = ("scaler", "alpha", "score", "split", "recycle")
 _SET_BY_THE_TRAINER = (
     *("budget", "ranks", "verbose", "refine_start_iter", "refine_stop_iter", "refine_every", "reset_every"),
     *("grow_grad2d", "grow_scale3d", "prune_opa", "prune_scale3d", "backdrop", "fade", *SCORE_FLAGS),
+    "max_steps",
 )
 
 
@@ -56,9 +58,14 @@ class Settings:
         """Optimiser steps in the run. The last one has fewer views if they do not divide evenly."""
         return -(-self.steps // self.views_per_step)
 
+    @property
+    def method(self) -> Method:
+        choices: dict[str, Any] = {"optimizer": self.optimizer, "schedule": self.schedule}
+        return Method(self.updates, self.views_per_step, tuning=self.tuning, **choices)
+
     def update_at(self, share: float) -> int:
         """A share of the run as a number of updates, which is 0 only for a share of 0."""
-        return max(round(share * self.updates), 1) if share > 0 else 0
+        return self.method.update_at(share)
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Settings":

@@ -14,7 +14,6 @@ from splat_densify.data.splats import Splats
 from splat_densify.errors import InputError
 from splat_densify.optim import GradientAccumulator, ScalarScale, SHSparsity
 from splat_densify.render import photometric_loss
-from splat_densify.train.averaging import TailAverage
 from splat_densify.train.baselines import DefaultDensifier, MCMCDensifier
 from splat_densify.train.checkpoint import restoring
 from splat_densify.train.densifier import Densifier, ScoreDensifier
@@ -22,7 +21,6 @@ from splat_densify.train.frame import Frame, frame_of
 from splat_densify.train.learned import OpacityHead, learned_parts
 from splat_densify.train.model import draw, finite_rows, to_splats
 from splat_densify.train.ranks import ALONE, Ranks
-from splat_densify.train.rates import build_optimizers, build_schedule
 from splat_densify.train.settings import Settings
 from splat_densify.train.start import start_parameters
 from splat_densify.train.views import View, ViewFeed
@@ -55,9 +53,9 @@ class Trainer:
         self.dataset = dataset.with_max_size(settings.max_size)
         self.settings, self.ranks = settings, ranks
         self.device = torch.empty(0, device=device).device  # "cuda" becomes "cuda:0"
-        tuning = settings.tuning
+        self.method = method = settings.method
         self.frame = frame_of(self.dataset) if saved is None else Frame(**saved["frame"])
-        self.extent = min(max(self.frame.radius, tuning.extent_min), tuning.extent_max)
+        self.extent = settings.tuning.extent(self.frame.radius)
         self.views = ViewFeed(self.dataset, self.frame, settings.seed, self.device, stride=ranks.count)
         self.updates_done = 0
 
@@ -66,11 +64,15 @@ class Trainer:
         self.params = {name: Parameter(t.to(self.device, copy=True)) for name, t in values.items()}
         # A live view and not a copy, because strategies replace the entries of `params`.
         self._learned = ChainMap(self.params, *(part.parameters() for part in self.parts))
-        self.optimizers = build_optimizers(self._learned, settings, self.extent)
-        self.schedules = {name: build_schedule(name, o, settings) for name, o in self.optimizers.items()}
+        self.optimizers = {
+            name: method.build_optimizer(name, self._learned, method.rate(name, self.extent))
+            for name in self._learned
+        }
+        self.schedules = {name: method.build_schedule(name, o) for name, o in self.optimizers.items()}
         self.sparsity = SHSparsity(self.optimizers["shN"], settings.sh_keep) if settings.sh_keep < 1 else None
         self.densifier = self.build_densifier()
-        self.average = self._build_average()
+        chosen = 0 if self.sparsity is None else self._sparsify_at  # no mean across `sh_keep`'s choice
+        self.average = method.build_average(self._learned, not_before=chosen)
         self._accumulator = GradientAccumulator(self._learned, settings.aggregator)
         if saved is not None:
             with restoring():
@@ -92,19 +94,9 @@ class Trainer:
         kind = _DENSIFIERS[self.settings.strategy]
         return kind(self.params, optimizers, self.settings, self.extent, self.head, self.ranks)
 
-    def _build_average(self) -> TailAverage:
-        """Averaging starts after the last round, and after `sh_keep` has chosen its coefficients."""
-        settings = self.settings
-        start = max(
-            settings.updates - settings.update_at(settings.tuning.average_last),
-            self.densifier.rounds.stop,
-            0 if self.sparsity is None else self._sparsify_at,
-        )
-        return TailAverage(self._learned, start, settings.updates)
-
     @property
     def _sparsify_at(self) -> int:
-        return max(self.settings.update_at(self.settings.tuning.sparsify_at), 1)
+        return max(self.method.update_at(self.settings.tuning.sparsify_at), 1)
 
     @property
     def steps_done(self) -> int:
@@ -122,7 +114,7 @@ class Trainer:
     @property
     def sh_degree(self) -> int:
         """The degree being trained. It rises in stages, and jumps to the highest when `sh_keep` acts."""
-        every = self.settings.update_at(self.settings.tuning.sh_degree_every)
+        every = self.method.update_at(self.settings.tuning.sh_degree_every)
         if every == 0 or (self.sparsity is not None and self.sparsity.active):
             return self.settings.sh_degree
         return min(self.updates_done // every, self.settings.sh_degree)

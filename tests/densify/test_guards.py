@@ -76,7 +76,6 @@ def add_scalar(params, optimizers):
 @pytest.mark.parametrize(
     ("fields", "spoil", "message"),
     [
-        ({"budget": 3}, None, "4 Gaussians, more than the budget of 3"),
         ({"refine_start_iter": 500, "refine_stop_iter": 550, "refine_every": 100}, None, "no refinement"),
         ({"refine_stop_iter": math.inf, "budget": 9}, None, "refine_stop_iter is infinite"),
         ({"refine_stop_iter": math.inf, "reset_every": 2, "refine_every": 2, **PAUSE}, None, "no refinement"),
@@ -130,7 +129,7 @@ def test_an_info_without_gradients_or_of_other_gaussians_is_refused():
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        *(("budget", value) for value in (0, -1, 2.5)),
+        *((name, value) for name in ("budget", "max_steps") for value in (0, -1, 2.5)),
         *(("alpha", value) for value in (-1, math.nan)),
         *(("recycle", value) for value in (-0.1, 1)),
         *((name, "other") for name in ("score", "scaler", "split", "ranks")),

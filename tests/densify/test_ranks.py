@@ -19,7 +19,7 @@ SHELL = {"backdrop": 0.1, "refine_stop_iter": 5}
 SHARDS = (slice(0, 25), slice(25, 60))
 
 
-def sharded(rows, budget, transparent=slice(0), **fields):
+def sharded(rows, budget, transparent=slice(0), step=2, **fields):
     """The second shard has the larger gradients and scores, so local decisions would not be global ones."""
     whole, strategy = (
         make_model(60),
@@ -36,7 +36,7 @@ def sharded(rows, budget, transparent=slice(0), **fields):
     model = params, {name: torch.optim.Adam([params[name]]) for name in whole[1]}
     strategy.check_sanity(*model)
     state = strategy.initialize_state()
-    train_step(strategy, model, state, 2, gradient[rows], sensitivity[rows], absgrad=strategy.absgrad)
+    train_step(strategy, model, state, step, gradient[rows], sensitivity[rows], absgrad=strategy.absgrad)
     factors = state["last_round"]["threshold"] / strategy.grow_grad2d
     return {
         "absgrad": strategy.absgrad,
@@ -83,8 +83,9 @@ def work(rank, folder):
     results["shell"] = sharded(SHARDS[rank], 1000, **SHELL)["shell"]
     results["transparent"] = sharded(SHARDS[rank], 70, SHARDS[0])["rows"]
     results["recycled"] = sharded(SHARDS[rank], 70, recycle=0.99)["rows"]
+    results["thinned"] = sharded(SHARDS[rank], 30)["rows"]
     try:
-        sharded(SHARDS[rank], 30)
+        sharded(SHARDS[rank], 30, step=3, refine_stop_iter=9)
     except InputError as error:
         results["refusal"] = str(error)
     results["replicated"] = replicated([rank])
@@ -126,6 +127,10 @@ def test_shards_share_one_budget_ranking_and_score_maximum(ranks):
 def test_shards_land_on_a_distant_budget_and_refuse_one_that_they_pass_together(ranks):
     assert sum(rank[500]["rows"].sum() for rank in ranks) == 500
     assert all("60 Gaussians, more than the budget of 30" in rank["refusal"] for rank in ranks)
+
+
+def test_shards_thin_a_start_that_passes_the_budget_only_together(ranks):
+    assert sum(rank["thinned"].sum() for rank in ranks) == 30
 
 
 def test_each_shard_keeps_a_tenth_and_together_they_end_on_the_budget(ranks):

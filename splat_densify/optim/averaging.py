@@ -14,7 +14,11 @@ _SAMPLES = 100  # at most about twice as many updates enter the mean; neighbours
 
 
 class TailAverage:
-    """Replaces `params` by their mean over the updates after `start`, once update `end` is done."""
+    """Replaces `params` by their mean over the updates after `start`, once update `end` is done.
+
+    Call `after_update` with 1, 2, ... after the optimisers. `params` is read at each call, so a strategy may
+    replace its entries. Start after the last round: if a shape changes, the mean begins anew.
+    """
 
     def __init__(self, params: Mapping[str, Tensor], start: int, end: int) -> None:
         self.params, self.start, self.end = params, start, end
@@ -24,8 +28,10 @@ class TailAverage:
 
     @torch.no_grad()
     def after_update(self, update: int) -> None:
-        if update <= self.start or (self.end - update) % self._every:
+        if not self.start < update <= self.end or (self.end - update) % self._every:
             return
+        if _shapes(self._means) != _shapes(self.params):
+            self._count = 0
         self._count += 1
         for name, param in self.params.items():
             if self._count == 1:
@@ -40,3 +46,7 @@ class TailAverage:
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         self._count = saved["count"]
         self._means = {name: t.to(self.params[name].device, copy=True) for name, t in saved["means"].items()}
+
+
+def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}

@@ -1,0 +1,6 @@
+"""The whole method for a run of a given length. Like its parts, it needs only torch and gsplat."""
+
+from splat_densify.method.method import Method
+from splat_densify.method.tuning import MethodTuning
+
+__all__ = ["Method", "MethodTuning"]

@@ -1,0 +1,86 @@
+"""The tuned numbers of the method, for hosts and for our own trainer alike.
+
+Points in time are shares of the run. Lengths are shares of the scene's extent. A new field needs an entry in
+`train.upgrade.OLD_VALUES`, so that older checkpoints resume as they began.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from splat_densify.densify.thinning import START_SHARE
+
+_T = TypeVar("_T", bound="MethodTuning")
+
+_STANDARD_VIEWS = 30_000
+_FEWEST_VIEWS_A_ROUND = 10  # or an uncapped strategy splits again before the last split has helped
+
+
+def haste_of(views: int) -> float:
+    """1 in a standard run or a longer one, and 15 in a run that renders 2,000 views."""
+    return _STANDARD_VIEWS / min(max(views, 500), _STANDARD_VIEWS)
+
+
+@dataclass(frozen=True)
+class MethodTuning:
+    """The defaults are those of a run that renders 30,000 views; `for_length` adapts them."""
+
+    # Learning rates at the start.
+    means_rate: float = 1.6e-4
+    scales_rate: float = 5e-3
+    quats_rate: float = 1e-3
+    opacities_rate: float = 5e-2
+    sh0_rate: float = 2.5e-3
+    shN_rate: float = 1.25e-4
+    head_rate: float = 1e-3
+    # The share of its start rate that a rate decays to by the end, if it is never reset.
+    means_decay: float = 0.02
+    decay: float = 1.0
+    # The `resetting` schedule undoes the share `rate_rewind` of the decay at `rate_reset_at`.
+    # The `triangular` one falls or rises `triangle_legs` times in a run.
+    rate_reset_at: float = 0.6
+    rate_rewind: float = 0.5
+    triangle_legs: int = 5
+    # The result is the mean of the parameters over this last share of the run, or since the last round.
+    average_last: float = 0.1
+    rmsprop_alpha: float = 0.999
+    rmsprop_warmup: float = 0.4
+
+    # The start: the cloud's share of the budget, and each scale as a multiple of the distance to neighbours.
+    start_share: float = START_SHARE
+    start_opacity: float = 0.5
+    start_scale: float = 0.4
+    head_start: float = 1.0
+    # The extent is the radius of the camera path, held between these multiples of the viewing distance.
+    extent_min: float = 0.25
+    extent_max: float = 4.0
+
+    # The SH degree rises by one this often.
+    sh_degree_every: float = 1 / 30
+    # Refinement. An `opacity_reset_every` of 0 means never.
+    refine_start: float = 0.05
+    refine_stop: float = 0.6
+    refine_every: float = 1 / 120
+    opacity_reset_every: float = 0.0
+
+    @classmethod
+    def for_length(cls: type[_T], views: int) -> _T:
+        """A run that renders fewer views takes larger steps, slows down less, and has fewer rounds."""
+        base, boost = cls(), haste_of(views) ** 0.41
+        return replace(
+            base,
+            means_rate=base.means_rate * boost**1.25,
+            means_decay=base.means_decay * boost,
+            scales_rate=base.scales_rate * boost,
+            quats_rate=base.quats_rate * boost,
+            opacities_rate=base.opacities_rate * boost,
+            sh0_rate=base.sh0_rate * boost,
+            shN_rate=base.shN_rate * boost**1.6,
+            refine_every=min(base.refine_every * boost**1.4, 0.04),
+        ).with_spaced_rounds(views)
+
+    def with_spaced_rounds(self: _T, views: int) -> _T:
+        """With enough views between two rounds, in a run that renders `views`."""
+        return replace(self, refine_every=max(self.refine_every, min(_FEWEST_VIEWS_A_ROUND / views, 0.2)))
+
+    def extent(self, camera_radius: float, viewing_distance: float = 1.0) -> float:
+        return min(max(camera_radius, self.extent_min * viewing_distance), self.extent_max * viewing_distance)
