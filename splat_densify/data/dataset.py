@@ -12,7 +12,7 @@ import numpy as np
 from splat_densify.data.capture.colmap import find_photo_folder, open_model
 from splat_densify.data.capture.gathering import check_sources, match_masks, match_photos, size_notes
 from splat_densify.data.capture.geometry import clean_points, layout_notes, view_notes
-from splat_densify.data.capture.model import FoundModel
+from splat_densify.data.capture.model import FoundModel, Model
 from splat_densify.data.capture.sources import Camera, Photo, PhotoSource
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.wording import counted, explaining_os_errors, one_per_line, some_of
@@ -48,6 +48,7 @@ class Dataset:
 
     root: Path  # the folder that was given; for a path straight to a model, the one above with the photos
     photo_folder: Path
+    model: Model = field(repr=False)  # with the shots that were skipped too, and the cleaned points
     views: tuple[PhotoSource, ...] = field(repr=False)
     train: tuple[int, ...]
     test: tuple[int, ...]
@@ -118,6 +119,7 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
     return Dataset(
         root=root,
         photo_folder=folder.path,
+        model=replace(model, points=points, colors=colors),
         views=views,
         train=tuple(i for i, view in enumerate(views) if view.shot.name not in held_out),
         test=tuple(i for i, view in enumerate(views) if view.shot.name in held_out),

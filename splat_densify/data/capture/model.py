@@ -20,6 +20,15 @@ class Shot:
     quaternion: tuple[float, ...]  # w, x, y, z, of any length
     translation: tuple[float, ...]
 
+    @classmethod
+    def at(cls, name: str, lens_id: int, world_to_camera: np.ndarray) -> "Shot":
+        """The shot with a rigid [4, 4] or [3, 4] pose."""
+        from scipy.spatial.transform import Rotation  # slow to load, and reading COLMAP's files needs none
+
+        pose = np.asarray(world_to_camera, np.float64)
+        x, y, z, w = Rotation.from_matrix(pose[:3, :3]).as_quat().tolist()
+        return cls(name, lens_id, (w, x, y, z), tuple(pose[:3, 3].tolist()))
+
     @property
     def world_to_camera(self) -> np.ndarray:
         """The pose as a float64 [4, 4] matrix."""

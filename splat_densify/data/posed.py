@@ -1,0 +1,25 @@
+"""Writing a dataset's model again with other poses."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from splat_densify.data.capture.colmap.binary import write_model
+from splat_densify.data.capture.model import Shot
+from splat_densify.data.dataset import Dataset
+
+
+def write_posed_model(folder: Path, dataset: Dataset, world_to_camera: Mapping[int, np.ndarray]) -> None:
+    """Write a binary COLMAP model that `--model FOLDER` loads with the dataset's photos.
+
+    `world_to_camera` maps an index of `dataset.cameras` to a rigid [4, 4] pose in the dataset's frame. Other
+    photos keep their poses. Skipped ones stay in the model, so that the same photos are held out.
+    """
+    poses = {dataset.views[index].shot.name: pose for index, pose in world_to_camera.items()}
+    shots = tuple(
+        Shot.at(shot.name, shot.lens_id, poses[shot.name]) if shot.name in poses else shot
+        for shot in dataset.model.shots
+    )
+    write_model(folder, replace(dataset.model, shots=shots))
