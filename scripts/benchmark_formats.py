@@ -64,7 +64,7 @@ def measure(ply: Path, photos: Dataset, reader: str) -> Iterator[tuple[str, ...]
                     [reader, "--quiet", "--overwrite", file, decoded], check=True, stdout=subprocess.DEVNULL
                 )
                 splats = read_ply(decoded)
-                splats.offset = original.offset
+                splats.offset, splats.background = original.offset, original.background
                 splats.antialiased = original.antialiased and ending != ".splat"  # it has no such mark
             data, scores = file.read_bytes(), evaluate(splats, photos)
             sizes = (f"{len(form) / 1e6:.2f}" for form in (data, gzip.compress(data, compresslevel=6)))

@@ -1,13 +1,12 @@
 """A scene as one web page that opens offline: viser's client, with the Gaussians inside it."""
 
-import html
 from collections.abc import Sequence
 from typing import BinaryIO
 
 import numpy as np
 
-from splat_densify.cli.console import escape_controls
-from splat_densify.cli.viewer import Address, serve
+from splat_densify.cli.report.markup import Markup, tag
+from splat_densify.cli.viewer import Address, read_script, serve
 from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
 from splat_densify.data.splats.losses import Losses
@@ -28,8 +27,9 @@ def encode_page(
     with serve(Address(port=0)) as viewer:  # viser builds a scene only in a server.
         viewer.start(splats if len(rows) == len(splats) else splats.select(rows), cameras, name)
         page = viewer.as_html()
-    title = (
-        f"<title>{html.escape(escape_controls(name))}</title>"  # for previews of links, which run no script
+    # Previews of a link run no script, so they need the name in the markup.
+    page = page.replace("<title>Viser</title>", tag("title", name), 1)
+    file.write(
+        page.replace("</head>", tag("script", Markup(read_script("offline.js"))) + "</head>", 1).encode()
     )
-    file.write(page.replace("<title>Viser</title>", title, 1).encode())
     return losses

@@ -45,7 +45,7 @@ class Viewer:
         self._framing: Framing | None = None
         self._cameras: Sequence[Camera] = ()
         self._count, self._next_update = 0, 0.0
-        self._call(_script("shader.js"))
+        self._call(read_script("shader.js"))
         server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
         server.scene.configure_environment_map(None)  # Unused, and viser dims the page until it has loaded.
 
@@ -64,7 +64,7 @@ class Viewer:
 
         self._framing = framing = frame(splats, cameras)
         self._cameras = cameras
-        self._call(_script("overlay.js"), escape_controls(name))
+        self._call(read_script("overlay.js"), escape_controls(name))
         camera = self._server.initial_camera
         camera.position = framing.upright() @ (framing.eye - framing.target) * (DISTANCE / framing.distance)
         camera.look_at = (0.0, 0.0, 0.0)
@@ -111,7 +111,7 @@ class Viewer:
         self._server._websock_server.queue_message(RunJavascriptMessage(source))
 
 
-def _script(name: str) -> str:
+def read_script(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 

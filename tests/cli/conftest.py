@@ -5,6 +5,8 @@ import pytest
 
 from splat_densify.cli.main import main
 from splat_densify.data.demo import write_demo_dataset
+from splat_densify.train.config import TrainConfig
+from splat_densify.train.run import train
 
 CHROMIUM_FLAGS = (
     "--headless",
@@ -35,6 +37,16 @@ def tiny_run(tiny_dataset):
         main(["train", str(tiny_dataset), f"--out={out}", "--steps=120", "--budget=600", "--device=cpu"]) == 0
     )
     return out
+
+
+@pytest.fixture(scope="session")
+def scored(tiny_dataset, tmp_path_factory):
+    """A short run's first and last events, with five photos held out."""
+    out = tmp_path_factory.mktemp("report") / "my run"
+    started, *_, finished = train(
+        TrainConfig(dataset=tiny_dataset, out=out, steps=8, budget=500, test_every=2)
+    )
+    return started, finished
 
 
 @pytest.fixture

@@ -1,10 +1,15 @@
 """Cameras as people hold them in a world whose up is z, seen from a frame that is turned by `tilt`."""
 
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from splat_densify.cli.cameras import posed
+from splat_densify.data.dataset import Camera
+from splat_densify.data.splats import Splats
+
+RED, GREEN, BLUE = np.eye(3)
 TILT = Rotation.from_rotvec([0.9, -0.4, 2.0]).as_matrix()
 
 
@@ -12,10 +17,8 @@ def camera(tilt, position, heading, pitch):
     """Heading 0 looks along y; a pitch of 90 degrees looks straight down."""
     level = np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]])
     to_world = tilt @ Rotation.from_euler("xz", [-pitch, heading], degrees=True).as_matrix() @ level
-    center, world_to_camera = tilt @ position, np.eye(4)
-    world_to_camera[:3] = np.column_stack([to_world.T, -to_world.T @ center])
     K = np.array([[100, 0, 50], [0, 100, 50], [0, 0, 1]])
-    return SimpleNamespace(world_to_camera=world_to_camera, center=center, K=K, width=100, height=100)
+    return Camera("photo", posed(to_world.T, tilt @ position), K, width=100, height=100)
 
 
 def orbit(tilt, degrees=360):
@@ -36,3 +39,20 @@ def survey(tilt):
 
 def facing(tilt):
     return [camera(tilt, [x, -5, 0], 0, 0) for x in range(4)]
+
+
+def shifted(cameras, offset):
+    return [replace(c, world_to_camera=posed(c.world_to_camera[:3, :3], c.center + offset)) for c in cameras]
+
+
+def balls(positions, colors=RED, radius=0.25, **marks):
+    count = len(positions)
+    return Splats(
+        means=np.array(positions),
+        quats=np.tile([1, 0, 0, 0], (count, 1)),
+        log_scales=np.full((count, 3), np.log(radius)),
+        opacity_logits=np.full(count, 6),
+        sh0=(np.broadcast_to(colors, (count, 3))[:, None] - 0.5) / 0.2821,
+        shN=np.zeros((count, 0, 3)),
+        **marks,
+    )

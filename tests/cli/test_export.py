@@ -1,8 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 
 from splat_densify.cli.main import main
 from splat_densify.data.splats.ply import write_ply
+from splat_densify.data.splats.reading import read_splats
 from tests.data.splat_samples import random_splats
 
 
@@ -33,7 +36,14 @@ def test_overwrites_only_when_asked(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["splats.ply", "out.ply"], ".splat, .compressed.ply, .spz"),
+        (["splats.ply", "out.obj"], ".splat, .compressed.ply, .spz, .ply, .html"),
+        ([".", "splats.ply", "--overwrite"], "is the input"),
+        (["folder.spz", "out.spz"], "a folder without a splats.ply"),
+        (["splats.ply", "out.spz", "--level"], "--level needs cameras"),
+        (["splats.ply", "out.spz", "--dataset=."], "--dataset serves"),
+        (["splats.ply", "out.spz", "--crop=1,2,3"], "six numbers"),
+        (["splats.ply", "out.spz", "--crop=0,0,0,1,1,nan"], "six numbers"),
+        (["splats.ply", "out.spz", "--crop=7,7,7,8,8,8"], "Most of them lie within --crop=-"),
         (["none.ply", "out.spz"], "Cannot read none.ply"),
         (["splats.ply", "folder.spz", "--overwrite"], "is a folder"),
         (["plain.compressed.ply", "plain.compressed.ply", "--overwrite"], "is the input"),
@@ -47,3 +57,30 @@ def test_bad_input_gets_one_message_and_changes_nothing(tmp_path, capsys, argume
     (message,) = capsys.readouterr().err.splitlines()
     assert cause in message
     assert {path: path.stat().st_size for path in tmp_path.iterdir()} == before
+
+
+def test_a_box_may_have_its_corners_in_any_order(cli):
+    status, _, err = cli("export", "splats.ply", "out.ply", "--crop", "-9,0,-9,9,-inf,9")
+    means = random_splats(10).means[1:]
+    assert status == 0 and f"Dropped {10 - (means[:, 1] <= 0).sum()} of 10 Gaussians: outside the crop" in err
+    np.testing.assert_array_equal(read_splats("out.ply").means, means[means[:, 1] <= 0])
+
+
+def test_the_printed_box_repeats_the_automatic_crop(cli, tiny_run):
+    _, out, _ = cli("export", tiny_run, "auto.ply", "--crop=auto", "--level")
+    assert cli("export", tiny_run, "typed.ply", out.split()[2], "--level")[0] == 0
+    auto, typed, whole = (len(read_splats(path)) for path in ("auto.ply", "typed.ply", tiny_run))
+    assert auto == pytest.approx(typed, rel=0.02) and whole / 3 < auto < whole
+
+
+def test_eval_takes_every_format_and_refuses_a_levelled_file(cli, tiny_run, tiny_dataset):
+    expected = json.loads((tiny_run / "metrics.json").read_text())["psnr"]
+    for name, loss in (tiny_run, 1e-4), ("out.spz", 0.1), ("out.compressed.ply", 0.1), ("out.splat", 1):
+        if name != tiny_run:
+            cli("export", tiny_run, name)
+        assert json.loads(cli("eval", name, tiny_dataset, "--json")[1])["psnr"] == pytest.approx(
+            expected, abs=loss
+        )
+    cli("export", tiny_run, "level.spz", "--level")
+    status, _, err = cli("eval", "level.spz", tiny_dataset)
+    assert status == 1 and "without --level" in err

@@ -1,15 +1,14 @@
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from splat_densify.cli.framing import frame, up_direction
-from tests.cli.rigs import TILT, facing, orbit, survey
+from tests.cli.rigs import TILT, balls, camera, facing, orbit, shifted, survey
 
 
 def cloud(offset=(0, 0, 0)):
-    return SimpleNamespace(means=np.random.default_rng(0).normal(0, 0.3, (500, 3)), offset=np.array(offset))
+    return balls(np.random.default_rng(0).normal(0, 0.3, (500, 3)), offset=offset)
 
 
 @pytest.mark.parametrize("rig", [orbit, partial(orbit, degrees=90), survey, facing])
@@ -20,15 +19,14 @@ def test_up_is_found_within_five_degrees(rig):
 def test_the_view_starts_at_the_camera_and_orbits_what_it_sees():
     cameras, offset = orbit(TILT), [4e6, 5e6, 100]
     eye = cameras[0].center
-    for camera in cameras:
-        camera.center = camera.center + offset
+    cameras = shifted(cameras, offset)
     framing = frame(cloud(offset), cameras)
     np.testing.assert_allclose(framing.eye, eye, atol=1e-6)
     assert np.linalg.norm(framing.target) < 0.2
 
 
 def test_a_view_from_above_keeps_the_photos_top_on_top():
-    cameras = survey(TILT)
+    cameras = survey(TILT)[:4]
     right = frame(cloud(), cameras).upright()[0]
     assert right @ cameras[0].world_to_camera[0, :3] > 0.999
 
@@ -36,6 +34,12 @@ def test_a_view_from_above_keeps_the_photos_top_on_top():
 @pytest.mark.parametrize("means", [np.zeros((0, 3)), np.ones((1, 3)), np.full((2, 3), np.nan)])
 @pytest.mark.parametrize("cameras", [[], facing(TILT)[:1], survey(TILT)[:1]])
 def test_degenerate_scenes_still_get_a_view(means, cameras):
-    framing = frame(SimpleNamespace(means=means, offset=np.zeros(3)), cameras)
+    framing = frame(balls(means), cameras)
     assert framing.distance > 0
     assert np.linalg.det(framing.upright()) == pytest.approx(1)
+
+
+def test_an_odd_first_photo_does_not_give_the_first_view():
+    from_below, astray = camera(TILT, [0, -4, -3], 0, -37), camera(TILT, [0, -4.3, 2.5], 40, 30)
+    cameras = [from_below, astray, *orbit(TILT)]
+    np.testing.assert_allclose(frame(cloud(), cameras).eye, cameras[2].center)

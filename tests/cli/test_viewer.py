@@ -1,46 +1,21 @@
-import io
+import signal
 import socket
 import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from splat_densify.cli.cameras import find_cameras
 from splat_densify.cli.framing import frame
-from splat_densify.cli.view import training_cameras
-from splat_densify.cli.viewer import Address, Viewer, for_viser, serve
-from splat_densify.data.splats import Splats
-from tests.cli.rigs import TILT, orbit
+from splat_densify.cli.viewer import Address, Viewer, serve
+from splat_densify.cli.viser_scene import for_viser
+from splat_densify.data.splats.harmonics import higher_basis
+from tests.cli.rigs import BLUE, GREEN, RED, TILT, balls, facing, orbit
+from tests.cli.screens import wait_for
 
 pytest.importorskip("viser")
-RED, GREEN, BLUE = np.eye(3)
-
-
-def balls(positions, colors, radius=0.25):
-    count = len(positions)
-    return Splats(
-        means=np.array(positions),
-        quats=np.tile([1, 0, 0, 0], (count, 1)),
-        log_scales=np.full((count, 3), np.log(radius)),
-        opacity_logits=np.full(count, 6),
-        sh0=(np.array(colors)[:, None] - 0.5) / 0.2821,
-        shN=np.zeros((count, 0, 3)),
-    )
-
-
-def wait_for(browser, *colors, meanwhile=lambda: None):
-    """The screen position of each colour, once the page shows them all."""
-    from selenium.webdriver.support.wait import WebDriverWait
-
-    def look(browser):
-        meanwhile()
-        screen = np.asarray(Image.open(io.BytesIO(browser.get_screenshot_as_png())).convert("RGB")) / 255
-        spots = [np.argwhere(np.abs(screen - color).max(axis=2) < 0.1) for color in colors]
-        return all(len(spot) > 30 for spot in spots) and [spot.mean(axis=0)[::-1] for spot in spots]
-
-    return WebDriverWait(browser, 60, poll_frequency=0.2).until(look)
 
 
 def test_a_tilted_scene_stands_upright_follows_updates_and_orbits(browser):
@@ -49,11 +24,13 @@ def test_a_tilted_scene_stands_upright_follows_updates_and_orbits(browser):
     cameras = orbit(TILT)
     up, right = TILT[:, 2], cameras[0].world_to_camera[0, :3]
     with serve(Address(port=0)) as viewer:
-        viewer.start(balls([0 * up, up], [RED, GREEN]), cameras)
+        viewer.start(balls([0 * up, up, -up], [RED, GREEN, 0 * RED]), cameras, "<b>my scan")
         browser.get(viewer.url)
         red, green = wait_for(browser, RED, GREEN)
         assert abs(green[0] - red[0]) < 5
         assert green[1] < red[1] - 50
+        assert browser.title == "<b>my scan · splat-densify"
+        assert "Drag to orbit" in browser.find_element("tag name", "body").text
 
         grown = balls([0 * up, up, -right], [RED, GREEN, BLUE])
         red, blue = wait_for(browser, RED, BLUE, meanwhile=lambda: viewer.follow(lambda: grown, ", step 7"))
@@ -64,6 +41,8 @@ def test_a_tilted_scene_stands_upright_follows_updates_and_orbits(browser):
         canvas = browser.find_element("tag name", "canvas")
         ActionChains(browser, duration=0).drag_and_drop_by_offset(canvas, 60, 0).perform()
         assert any(abs(wait_for(browser, BLUE)[0][1] - blue[1]) > 5 for _ in range(30))
+        viewer.remark(", stopped")
+    assert "3 Gaussians, stopped" in browser.find_element("tag name", "body").text
 
 
 def test_it_listens_on_loopback_and_steps_past_a_busy_port(capsys):
@@ -94,23 +73,47 @@ def test_a_needle_turns_with_the_scene():
     np.testing.assert_allclose(covariances[0], np.outer(needle, needle), atol=1e-4)
 
 
-def test_view_starts_from_the_runs_first_training_camera(cli, tiny_run, monkeypatch):
+def test_view_takes_the_lens_of_the_runs_cameras(cli, tiny_run, monkeypatch):
     seen = SimpleNamespace()
     monkeypatch.setattr(
         Viewer, "wait", lambda viewer: setattr(seen, "fov", viewer._server.initial_camera.fov)
     )
-    status, out, err = cli("view", tiny_run / "splats.ply", "--port=0")
+    status, out, err = cli("view", tiny_run, "--port=0")
     assert (status, err) == (0, "")
     assert "http://127.0.0.1:" in out
-    camera = training_cameras(tiny_run / "config.json")[0]
+    camera = find_cameras(tiny_run, balls([[0, 0, 0]]))[0]
     assert np.tan(seen.fov / 2) == pytest.approx(camera.height / 2 / camera.K[1, 1])
 
 
-@pytest.mark.parametrize("text", ["{", "[]", "{}", '{"dataset": "gone", "model": null, "test_every": 8}'])
-def test_a_config_that_leads_nowhere_costs_only_the_start_view(text, tmp_path, capsys):
-    (tmp_path / "config.json").write_text(text)
-    assert training_cameras(tmp_path / "config.json") == []
-    assert "starts from outside" in capsys.readouterr().err
+def test_a_colour_is_the_one_that_the_cameras_saw():
+    splats, cameras = balls([[0, 0, 0]], [0.5] * 3).with_sh_degree(1), facing(np.eye(3))[:1]
+    along_y = higher_basis(np.array([[0.0, 1, 0]]), 1)[0]
+    splats.shN[0, :, 0] = 0.3 * along_y / (along_y @ along_y)
+    np.testing.assert_allclose(
+        for_viser(splats, frame(splats, cameras), cameras)[2], [[0.8, 0.5, 0.5]], atol=1e-4
+    )
+
+
+def test_a_far_backdrop_comes_nearer_and_looks_the_same():
+    splats = balls([[0, 0, 0], [0, 1e3, 0], [0, 1e6, 0]], radius=1)
+    centers, covariances, _, _ = for_viser(splats, frame(splats.select([0]), facing(np.eye(3))[:1]))
+    assert centers[1, 1] < centers[2, 1] <= 400
+    assert covariances[1, 0, 0] ** 0.5 / centers[1, 1] == pytest.approx(1e-3, rel=1e-3)
+
+
+@pytest.mark.parametrize("flag", ["--port=9000", "--host=127.0.0.1"])
+def test_an_address_without_the_viewer_is_refused(cli, tiny_dataset, tmp_path, flag):
+    status, _, err = cli("train", tiny_dataset, "--out", tmp_path / "run", flag)
+    assert status == 1 and "Add --view" in err
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_viewer_is_told_of_a_stop(cli, tiny_dataset, tmp_path, monkeypatch):
+    remarks = []
+    monkeypatch.setattr(Viewer, "remark", lambda _, remark: remarks.append(remark))
+    monkeypatch.setattr(Viewer, "follow", lambda *_: signal.raise_signal(signal.SIGINT))
+    status, _, _ = cli("train", tiny_dataset, "--out", tmp_path, "--steps=50", "--view", "--port=0")
+    assert (status, remarks[-1]) == (130, ", stopped at step 1 of 50")
 
 
 @pytest.mark.parametrize("flag", ["--port=70000", "--host="])

@@ -1,8 +1,13 @@
 """Random Gaussians, and PLY files as other tools write them, made without plyfile."""
 
+import shutil
+import subprocess
 from dataclasses import fields
 
 import numpy as np
+import pytest
+from scipy.spatial import KDTree
+from scipy.special import expit
 
 from splat_densify.data.splats import Splats
 
@@ -50,3 +55,33 @@ def ply_bytes(columns, form="binary_little_endian", newline="\n", before=(), aft
     order = ">" if "big" in form else "<"
     table = np.array(rows, [(name, column.dtype.newbyteorder(order)) for name, column in columns.items()])
     return text.encode() + table.tobytes()
+
+
+# Half a step of each format's quantisation, for the ranges of `random_splats`. Rotations are in degrees.
+# Readers of .splat differ by another half step in where they put a quaternion's zero.
+ERRORS = {
+    ".splat": {"means": 0, "log_scales": 1e-6, "sh0": 0.007, "shN": 0, "rotation": 1.8},
+    ".compressed.ply": {"means": 0.003, "log_scales": 0.0025, "sh0": 0.007, "shN": 1 / 64, "rotation": 0.3},
+    ".spz": {"means": 1e-6, "log_scales": 1 / 32, "sh0": 0.0131, "shN": 1 / 64, "rotation": 0.3},
+}
+
+
+def assert_decodes_to(decoded, splats, ending, **errors):
+    errors = ERRORS[ending] | errors
+    assert len(decoded) == len(splats)
+    decoded = decoded.select(KDTree(decoded.means).query(splats.means)[1])
+    splats = splats.with_sh_degree(0) if ending == ".splat" else splats
+    for name in ("means", "log_scales", "sh0", "shN"):
+        tolerance = 1.001 * errors[name]
+        np.testing.assert_allclose(getattr(decoded, name), getattr(splats, name), rtol=0, atol=tolerance)
+    np.testing.assert_allclose(expit(decoded.opacity_logits), expit(splats.opacity_logits), atol=0.501 / 255)
+    a, b = (quats / np.linalg.norm(quats, axis=1, keepdims=True) for quats in (decoded.quats, splats.quats))
+    assert np.abs((a * b).sum(axis=1)).min() > np.cos(np.radians(errors["rotation"] / 2))
+
+
+def splat_transform(source, target, *flags):
+    """Convert a file with PlayCanvas's tool, an independent reader and writer."""
+    if not (command := shutil.which("splat-transform")):
+        pytest.skip("put npm's @playcanvas/splat-transform on the PATH")
+    subprocess.run([command, "--quiet", source, target, *flags], check=True)
+    return target

@@ -1,53 +1,28 @@
-import shutil
-import subprocess
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
-from scipy.special import expit
 
 from splat_densify.data.splats.export import export_splats
+from splat_densify.data.splats.harmonics import higher_basis
 from splat_densify.data.splats.ply import read_ply
+from splat_densify.data.splats.reading import read_splats
 from splat_densify.errors import InputError
 from tests.data.decoders import READERS
-from tests.data.splat_samples import random_splats
+from tests.data.splat_samples import assert_decodes_to, assert_same, random_splats, splat_transform
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 ENDINGS = list(READERS)
-# Half a step of each format's quantisation, for the ranges of `random_splats`. Rotations are in degrees.
-# Readers of .splat differ by another half step in where they put a quaternion's zero.
-ERRORS = {
-    ".splat": {"means": 0, "log_scales": 1e-6, "sh0": 0.007, "shN": 0, "rotation": 1.8},
-    ".compressed.ply": {"means": 0.003, "log_scales": 0.0025, "sh0": 0.007, "shN": 1 / 64, "rotation": 0.3},
-    ".spz": {"means": 1e-6, "log_scales": 1 / 32, "sh0": 0.0131, "shN": 1 / 64, "rotation": 0.3},
-}
 
 
-@pytest.fixture(params=["by the description", "splat-transform"])
+@pytest.fixture(params=["by the description", "by us", "splat-transform"])
 def decode(request):
-    if request.param != "splat-transform":
+    if request.param == "by us":
+        return read_splats
+    if request.param == "by the description":
         return lambda path: READERS[path.name.removeprefix("out")](path)
-    if not (command := shutil.which("splat-transform")):
-        pytest.skip("put npm's @playcanvas/splat-transform on the PATH")
-
-    def decode(path):
-        subprocess.run([command, "--quiet", path, path.with_name("decoded.ply")], check=True)
-        return read_ply(path.with_name("decoded.ply"))
-
-    return decode
-
-
-def assert_decodes_to(decoded, splats, ending):
-    assert len(decoded) == len(splats)
-    decoded = decoded.select(KDTree(decoded.means).query(splats.means)[1])
-    splats = splats.with_sh_degree(0) if ending == ".splat" else splats
-    for name in ("means", "log_scales", "sh0", "shN"):
-        tolerance = 1.001 * ERRORS[ending][name]
-        np.testing.assert_allclose(getattr(decoded, name), getattr(splats, name), rtol=0, atol=tolerance)
-    np.testing.assert_allclose(expit(decoded.opacity_logits), expit(splats.opacity_logits), atol=0.501 / 255)
-    a, b = (quats / np.linalg.norm(quats, axis=1, keepdims=True) for quats in (decoded.quats, splats.quats))
-    assert np.abs((a * b).sum(axis=1)).min() > np.cos(np.radians(ERRORS[ending]["rotation"] / 2))
+    return lambda path: read_ply(splat_transform(path, path.with_name("decoded.ply")))
 
 
 @pytest.mark.parametrize(("count", "degree"), [(1, 0), (256, 1), (257, 2), (1500, 3)])
@@ -55,6 +30,9 @@ def assert_decodes_to(decoded, splats, ending):
 def test_decodes_to_within_half_a_step(tmp_path, decode, ending, count, degree):
     splats, path = random_splats(count, degree), tmp_path / f"out{ending}"
     splats.quats[:1], splats.opacity_logits[:1] = [-1e-3, 0, 0, 0], np.inf
+    splats.shN[1::3, :2] = 0
+    if ending != ".splat" and degree:
+        splats.background = 255, 255, 255  # The comment must not upset other readers.
     exported = export_splats(path, splats.with_sh_degree(3))  # padded, as a PLY holds it
     assert (exported.written, exported.size, exported.dropped) == (count, path.stat().st_size, {})
     assert bool(exported.notes) == (ending == ".splat" and degree > 0)
@@ -146,3 +124,57 @@ def test_the_antialiased_mark_is_kept_or_its_loss_is_reported(tmp_path, ending, 
     notes = " ".join(export_splats(path, splats).notes)
     assert READERS[ending](path).antialiased == (marked and ending != ".splat")
     assert ("anti-aliased" in notes) == (marked and ending == ".splat")
+
+
+@pytest.mark.parametrize("ending", [".ply", *ENDINGS])
+def test_the_marks_come_back_or_their_loss_is_reported(tmp_path, ending):
+    marks = {"background": (255, 128, 0), "antialiased": True, "first_view": (0, -1, -4.5, 0, 0.25, 0, 0.8)}
+    splats, path = (
+        replace(random_splats(3, 0, offset=(4500000.25, 0, -7)), **marks),
+        tmp_path / f"out{ending}",
+    )
+    notes, again = " ".join(export_splats(path, splats).notes), read_splats(path)
+    if ending == ".splat":
+        assert "background, (255, 128, 0)" in notes and again.background == (0, 0, 0)
+    else:
+        assert {name: getattr(again, name) for name in marks} == marks
+        assert again.offset.tolist() == [4500000.25, 0, -7]
+
+
+def test_a_ply_is_exact(tmp_path):
+    splats = random_splats(5)
+    assert export_splats(tmp_path / "out.ply", splats).notes == ()
+    assert_same(read_splats(tmp_path / "out.ply"), splats)
+
+
+@pytest.mark.parametrize("ending", [".ply", *ENDINGS])
+def test_the_size_of_a_block_changes_nothing(tmp_path, monkeypatch, ending):
+    splats, whole, pieces = random_splats(1100), tmp_path / f"a{ending}", tmp_path / f"b{ending}"
+    splats.log_scales[::100] = -30
+    notes = export_splats(whole, splats).notes
+    expected = read_splats(whole)
+    monkeypatch.setattr("splat_densify.data.splats.arrays._BLOCK", 256)
+    assert export_splats(pieces, splats).notes == notes
+    assert_same(read_splats(pieces), expected)
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_faintest_gaussians_survive_a_second_export(tmp_path, ending):
+    splats = random_splats(4)
+    splats.opacity_logits[:] = -5.5
+    export_splats(tmp_path / f"a{ending}", splats)
+    assert export_splats(tmp_path / f"b{ending}", read_splats(tmp_path / f"a{ending}")).written == 4
+
+
+@pytest.mark.parametrize("axis", np.eye(3))
+def test_the_zeros_of_a_compressed_ply_err_where_no_camera_looked(tmp_path, axis):
+    random, splats = np.random.default_rng(0), random_splats(2000)
+    directions = axis + random.normal(0, 0.3, (30, 3))
+    seen = higher_basis(directions / np.linalg.norm(directions, axis=1, keepdims=True), 3)
+    splats.shN[:] = seen.T @ random.normal(0, 0.05, (2000, 30, 3))
+    splats.shN[np.abs(splats.shN) < np.quantile(np.abs(splats.shN), 0.8)] = 0
+    export_splats(tmp_path / "out.compressed.ply", splats)
+    decoded = read_splats(tmp_path / "out.compressed.ply")
+    errors = decoded.shN[KDTree(decoded.means).query(splats.means)[1]] - splats.shN
+    with_random_signs = np.mean((seen @ (errors * random.choice([-1, 1], errors.shape))) ** 2)
+    assert np.mean((seen @ errors) ** 2) < 0.5 * with_random_signs
