@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,7 @@ class Splats:
     @classmethod
     def joined(cls, count: int, blocks: Iterable["Splats"]) -> "Splats":
         """`count` Gaussians from at least one block, of which only one is held at a time."""
-        arrays: dict[str, np.ndarray] = {}
+        arrays: dict[str, Any] = {}
         start = 0
         for block in blocks:
             for name in _ARRAYS:
@@ -78,7 +79,7 @@ class Splats:
                 arrays[name][start : start + len(block)] = values
             start += len(block)
         assert start == count
-        return replace(block, **{name: arrays[name] for name in _ARRAYS})
+        return replace(block, **arrays)
 
     def with_sh_degree(self, degree: int) -> "Splats":
         """Cut off the bands above `degree`, or add bands of zeros up to it."""

@@ -27,7 +27,7 @@ class Losses:
 
     def degree(self, splats: Splats, highest: int) -> int:
         """The SH degree to write. A PLY pads a lower one with zeros, which a compact file need not carry."""
-        used = np.flatnonzero(splats.shN.any(axis=0).any(axis=1))
+        used = np.flatnonzero(splats.shN.any(axis=(0, 2)))
         degree = int(np.sqrt(used[-1] + 1)) if len(used) else 0
         if degree > highest:
             self.remarks.append(f"SH degree {degree} is cut to {highest}, the format's highest.")
