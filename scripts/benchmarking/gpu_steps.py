@@ -33,7 +33,7 @@ class ResizedFeed(ViewFeed):
         self._size = size
         super().__init__(dataset, frame_of(dataset), 0, device)
 
-    def read(self, index: int) -> View:
+    def read(self, index: int, coarse: bool = False) -> View:
         view, (width, height) = super().read(index), self._size
         planes = torch.nn.functional.interpolate(
             view.rgb.permute(2, 0, 1)[None], (height, width), mode="bicubic"

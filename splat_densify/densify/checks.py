@@ -26,6 +26,7 @@ def check_fields(strategy: Any) -> None:
     require("alpha", alpha is None or 0 <= alpha < math.inf, "finite and not negative")
     for name in ("recycle", "backdrop", "fade", "prune_opa"):
         require(name, 0 <= getattr(strategy, name) < 1, "at least 0 and below 1")
+    require("sampling", 0 <= strategy.sampling <= 1, "from 0 to 1")
     require("grow_grad2d", strategy.grow_grad2d >= 0, "at least 0")
     require("refine_start_iter", math.isfinite(strategy.refine_start_iter), "a step")
     require("refine_stop_iter", strategy.refine_stop_iter > -math.inf, "a step")
@@ -61,11 +62,3 @@ def warn_of_idle_fields(strategy: Any) -> None:
         if changed and not on:
             given = ", ".join(f"{name}={getattr(strategy, name)!r}" for name in changed)
             warnings.warn(f"ScoreStrategy ignores {given}: that applies only with {switch}.", stacklevel=3)
-
-
-def check_count(count: int, budget: int | None) -> None:
-    if budget is not None and count > budget:
-        raise InputError(
-            f"The model has {count:,} Gaussians, more than the budget of {budget:,}, and its first round is "
-            "past. Only a start cloud is thinned: raise the budget, or start the run anew."
-        )

@@ -24,6 +24,8 @@ class Policy(NamedTuple):
     recycle: float
     backdrop: int  # the most Gaussians that it may take: 0 without a budget
     fade: float  # 0 without a budget
+    sampling: float
+    trained: bool
     prune_opa: float
     grow_grad2d: float
     grow_scale3d: float

@@ -2,7 +2,7 @@
 
 Every round keeps three laws, which `tests/densify/test_laws.py` tests as properties:
 
-1. The count never passes the budget (`steps/grow.py`).
+1. The count never rises above the budget (`steps/grow.py`), and falls while it is above (`steps/shrink.py`).
 2. The model never collapses. A tenth of it survives all removals (`steps/floor.py`), and fading pauses once
    half of its opacity is gone (`steps/fade.py`).
 3. The last round ends on the budget (`steps/grow.py`).
@@ -25,6 +25,7 @@ from splat_densify.densify.steps.floor import limit_removal
 from splat_densify.densify.steps.grow import grow, make_children
 from splat_densify.densify.steps.prune import prune
 from splat_densify.densify.steps.recycle import recycle
+from splat_densify.densify.steps.shrink import shrink
 
 
 class RoundRecord(TypedDict):
@@ -34,7 +35,7 @@ class RoundRecord(TypedDict):
     count: int  # after the round: the count before + added - pruned - recycled - non_finite
     added: int
     pruned: int
-    recycled: int
+    recycled: int  # or removed to shrink the model
     non_finite: int
     added_positions: Tensor  # [M, 3], of the Gaussians that were split or cloned
     recycled_positions: Tensor  # [recycled, 3]
@@ -53,7 +54,9 @@ def plan(policy: Policy, stats: Statistics, context: Context, params: Params) ->
 
     score = relative_scores(policy.score, params, stats)
     factor = threshold_factors(score, policy.scaler, policy.alpha, spread)
-    worth = stats.worth / factor if policy.score.guides_recycling else stats.worth
+    shrinking = context.total > context.ceiling
+    worth = stats.sensitivity if shrinking else stats.worth
+    worth = worth / factor if policy.score.guides_recycling else worth
     if (base := policy.score.base) is not None:
         factor = factor * threshold_factors(
             relative_scores(base, params, stats), policy.scaler, base.alpha, spread
@@ -63,7 +66,11 @@ def plan(policy: Policy, stats: Statistics, context: Context, params: Params) ->
     pruned = prune(policy, stats, context, factor) | unused_backdrop(policy, stats, context)
     pruned = limit_removal(stats, context, alive, pruned, stats.opacity)
     alive = alive & ~pruned
-    recycled = limit_removal(stats, context, alive, recycle(policy, stats, factor, worth, alive), worth)
+    if shrinking:
+        recycled = shrink(policy, stats, context, worth, alive)
+    else:
+        recycled = recycle(policy, stats, factor, worth, alive)
+    recycled = limit_removal(stats, context, alive, recycled, worth)
     alive = alive & ~recycled
 
     inserted = backdrop_size(policy, stats, alive)

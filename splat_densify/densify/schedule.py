@@ -44,6 +44,10 @@ class Schedule(NamedTuple):
     def is_round(self, step: int) -> bool:
         return self.start < step < self.stop and step % self._period == 0 and not self._paused(step)
 
+    def is_late_round(self, step: int, since: int) -> bool:
+        """Whether, after `stop`, a model that has been above its budget `since` that step shrinks now."""
+        return step >= self.stop and (step - since + 1) % self._period == 0
+
     def is_reset(self, step: int) -> bool:
         return self.reset_every > 0 and 0 < step < self.stop and step % self.reset_every == 0
 
@@ -71,9 +75,9 @@ class Schedule(NamedTuple):
         progress = (step - self.start) / (RAMP_SHARE * (self.last_round() - self.start))
         return min(budget, start_count + math.ceil((budget - start_count) * math.sqrt(min(progress, 1))))
 
-    def least_count(self, step: int, count: int, budget: int) -> int:
-        """The count that this round must reach if all remaining rounds are to grow by the same factor."""
-        rounds_after = (self.last_round() - step) // self._period
+    def even_count(self, step: int, count: int, budget: int) -> int:
+        """The count that this round must reach if all remaining rounds are to change it by one factor."""
+        rounds_after = max(self.last_round() - step, 0) // self._period
         return (
             budget if rounds_after == 0 else math.floor(count * (budget / count) ** (1 / (rounds_after + 1)))
         )

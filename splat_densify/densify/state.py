@@ -2,8 +2,8 @@
 
 `COLUMNS` declares those tensors, and `VALUES` what else is saved. The remaining keys are set anew by each
 process: `opacity_head` and `blend_weights` (from the host), `rows` (the count at the last check), `ranks` (a
-`Spread`), `total` (the count on all shards) and `warnings` (those already given). A new column or value also
-needs an upgrade in `saving.py`.
+`Spread`), `total` (the count on all shards), `above_since` (the step from which that is above the budget) and
+`warnings` (those already given). A new column or value also needs an upgrade in `saving.py`.
 """
 
 from typing import Literal, NamedTuple

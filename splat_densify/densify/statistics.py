@@ -42,6 +42,7 @@ class Context(NamedTuple):
 
     total: int  # Gaussians of the whole model, on all shards
     start_count: int  # the same before the first round
+    ceiling: int  # the budget; without one, `total`
     mean_opacity: float  # of the whole model's foreground
     highest_opacity: float  # the highest mean that any round has found, this one included
     scene_scale: float
@@ -50,7 +51,7 @@ class Context(NamedTuple):
     unseen: Tensor  # [N] bool: rows of the backdrop that no view before this round had in its frame
 
 
-def read_context(state: State, stats: Statistics) -> Context:
+def read_context(state: State, stats: Statistics, budget: int | None = None) -> Context:
     spread, foreground = stats.ranks, (state["backdrop"] == 0) & ~stats.broken
     if not bool(foreground.any()):
         foreground = ~stats.broken
@@ -59,6 +60,7 @@ def read_context(state: State, stats: Statistics) -> Context:
     return Context(
         total=total,
         start_count=state.get("start_count", total),
+        ceiling=total if budget is None else budget,
         mean_opacity=opacity,
         highest_opacity=max(opacity, state.get("highest_opacity", 0.0)),
         scene_scale=state["scene_scale"],

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
 from splat_densify.densify.blend import BlendWeights, default_blend
-from splat_densify.densify.checks import check_count, check_fields, warn_of_idle_fields
+from splat_densify.densify.checks import check_fields, warn_of_idle_fields
 from splat_densify.densify.defaults import following, is_given
 from splat_densify.densify.edit import apply
 from splat_densify.densify.host import Info, Optimizers, Params, State, check_params, per_gaussian
@@ -59,7 +59,8 @@ class ScoreStrategy(DefaultStrategy):
     absgrad: bool = True
     """Use absolute screen gradients, which do not cancel within a large Gaussian."""
     budget: int | None = None
-    """The number of Gaussians to end on, never exceeded. None lets the threshold decide."""
+    """The number of Gaussians to end on. Growth never passes it, and a larger model shrinks to it.
+    None lets the threshold decide."""
     scaler: ScalerName = "sqrt"
     """The curve from score to threshold."""
     alpha: float | None = None
@@ -72,12 +73,16 @@ class ScoreStrategy(DefaultStrategy):
     """The share of the Gaussians seen in a round that it removes, those of least worth first."""
     backdrop: float = 0.05
     """With a budget, the share of it that the first round may spend on a far shell for the background."""
-    fade: float = 0.3
+    fade: float = 0.0
     """With a budget, the share of its opacity that a screen-filling Gaussian loses each round."""
     ranks: RankMode = "auto"
     """Whether torch.distributed's ranks hold shards of one model, replicas of it, or unrelated models."""
     max_steps: int | None = None
     """The run's length. If it ends before refine_stop_iter, the schedule is shortened to reach the budget."""
+    sampling: float = 0.5
+    """With a budget, how much chance there is in the choice of which Gaussians grow; 0 takes the best."""
+    trained: bool = False
+    """Whether the run starts from a trained model, which is shrunk where a start cloud would be thinned."""
 
     def __post_init__(self) -> None:
         if self.ranks == "sharded":
@@ -86,7 +91,7 @@ class ScoreStrategy(DefaultStrategy):
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         """A strategy that an earlier version pickled gets, for each newer field, what keeps its ways."""
-        self.__dict__.update({"max_steps": None, **stored})
+        self.__dict__.update({"max_steps": None, "sampling": 0.0, "trained": False, **stored})
 
     def initialize_state(
         self,
@@ -130,9 +135,6 @@ class ScoreStrategy(DefaultStrategy):
         count = params["means"].shape[0] if "means" in params else -1
         if state.get("rows") != count:
             self._check(params, optimizers)  # not every host calls check_sanity
-            if self.budget is not None and not self._is_start(state, step):
-                # All ranks make their first call together, so only that one can count all shards.
-                check_count(count if "rows" in state else self._total(params, state), self.budget)
             if "rows" not in state:
                 warn_of_idle_fields(self)
             state["rows"] = count
@@ -149,7 +151,7 @@ class ScoreStrategy(DefaultStrategy):
         scene: Any = None,
     ) -> None:
         """Call after `loss.backward()`, best after the optimisers too. `info` itself tells `packed`."""
-        if step < self._schedule.stop:
+        if step < self._schedule.stop or self._above_budget(params, state, step):
             self.accumulate(params, state, info)
             self.refine(params, optimizers, state, step, scene)
 
@@ -172,7 +174,8 @@ class ScoreStrategy(DefaultStrategy):
         """The first half of `step_post_backward`. With several backward passes a step, call it after each."""
         score = self._score
         self._start_columns(params, state)
-        sensitivity = self.recycle > 0 or needs(score, "sensitivity")
+        shrinking = state.get("total", len(params["means"])) > (self.budget or math.inf)
+        sensitivity = self.recycle > 0 or needs(score, "sensitivity") or shrinking
         add_views(state, info, self.key_for_gradient, self.absgrad, sensitivity)
         observed = score.observe(params, info)
         if observed is not None:
@@ -192,7 +195,8 @@ class ScoreStrategy(DefaultStrategy):
         check_fed(self._score, state, params["means"].is_cuda)
         if self.budget is not None and "total" not in state:
             self._fit_start(params, optimizers, state, step, scene, self.budget)
-        if schedule.is_round(step):
+        above = self._above_budget(params, state, step)
+        if schedule.is_round(step) or (above and schedule.is_late_round(step, state["above_since"])):
             self._round(params, optimizers, state, step, scene)
         if self.budget is not None and self.max_steps is None:
             note_progress(step, state["total"], self.budget, schedule.last_round())
@@ -216,9 +220,15 @@ class ScoreStrategy(DefaultStrategy):
         """Restore `saved` into a state from `initialize_state`. It may be older, and on any device."""
         load_state(state, saved)
 
-    def _is_start(self, state: State, step: int) -> bool:
-        """Whether no round has come before this step, in this process or in one that it resumes."""
-        return "start_count" not in state and self._schedule.before_first_round(step)
+    def _above_budget(self, params: Params, state: State, step: int) -> bool:
+        """Also notes since which step. It communicates in its first call only, which all ranks make."""
+        if self.budget is not None and "total" not in state:
+            state["total"] = self._total(params, state)
+        if self.budget is None or state["total"] <= self.budget:
+            state.pop("above_since", None)
+            return False
+        state.setdefault("above_since", step)
+        return True
 
     def _fit_start(
         self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any, budget: int
@@ -226,11 +236,11 @@ class ScoreStrategy(DefaultStrategy):
         """Thin a start cloud that is above the budget. No earlier hook is given the host's `scene`."""
         self._check(params, optimizers)
         total = self._total(params, state)
-        if total > budget and self._is_start(state, step):
+        untouched = "start_count" not in state and self._schedule.before_first_round(step)
+        if total > budget and untouched and not self.trained:
             count = max(round(START_SHARE * budget), 1)
             thin(params, optimizers, state, self._spread(params, state), count, scene)
             total = self._total(params, state)
-        check_count(total, budget)
         state["total"] = total
 
     def _total(self, params: Params, state: State) -> int:
@@ -245,8 +255,7 @@ class ScoreStrategy(DefaultStrategy):
         stats = read_statistics(params, state, step, spread, self.refine_scale2d_stop_iter)
         if "start_count" not in state:
             state["backdrop"].copy_(find_backdrop(policy, stats, params["means"], state["scene_scale"]))
-        context = read_context(state, stats)
-        check_count(context.total, self.budget)
+        context = read_context(state, stats, self.budget)
         edit, record = plan(policy, stats, context, params)
 
         restart_columns(state, stats.views, spread)
@@ -285,6 +294,8 @@ class ScoreStrategy(DefaultStrategy):
             recycle=self.recycle,
             backdrop=int(self.backdrop * (self.budget or 0)),
             fade=self._fade,
+            sampling=self.sampling,
+            trained=self.trained,
             prune_opa=self.prune_opa,
             grow_grad2d=self.grow_grad2d,
             grow_scale3d=self.grow_scale3d,

@@ -4,20 +4,18 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from torch import Tensor
 from torch.optim import Adam, Optimizer
 from torch.optim.lr_scheduler import ExponentialLR, LRScheduler
 
+from splat_densify.choices import OptimizerName, ScheduleName
 from splat_densify.densify.host import Optimizers, Params
 from splat_densify.errors import InputError
 from splat_densify.method.attachment import attach
 from splat_densify.method.tuning import MethodTuning
-from splat_densify.optim import ExponentialResettingLR, TailAverage, TriangularLR, make_optimizers
-
-OptimizerName = Literal["rmsprop", "adam"]
-ScheduleName = Literal["resetting", "triangular", "exponential"]
+from splat_densify.optim import ExponentialResettingLR, RMSprop, TailAverage, TriangularLR
 
 
 class Rounds(NamedTuple):
@@ -124,8 +122,10 @@ class Method:
         tuning, views = self.tuning, self.views_per_step
         if self.optimizer == "adam":
             return Adam([params[name]], rate, (0.9**views, 0.999**views), eps=1e-15, fused=True)
-        options = {"alpha": tuning.rmsprop_alpha**views, "warmup": tuning.rmsprop_warmup}
-        return make_optimizers({name: params[name]}, {name: rate}, **options)[name]
+        options: dict[str, Any] = {"alpha": tuning.rmsprop_alpha**views, "warmup": tuning.rmsprop_warmup}
+        if name == "means" and tuning.axes_power:
+            options |= {"own_axes": params, "axes_power": tuning.axes_power}
+        return RMSprop([{"params": [params[name]], "name": name}], rate, eps=1e-15, **options)
 
     def build_schedule(self, name: str, optimizer: Optimizer) -> LRScheduler:
         """The schedule of parameter `name`, stepped once an update."""

@@ -44,6 +44,8 @@ class MethodTuning:
     average_last: float = 0.1
     rmsprop_alpha: float = 0.999
     rmsprop_warmup: float = 0.4
+    # RMSprop steps positions along each Gaussian's own axes, by this power of its scales; 0: does not.
+    axes_power: float = 0.5
 
     # The start: the cloud's share of the budget, and each scale as a multiple of the distance to neighbours.
     start_share: float = START_SHARE
@@ -81,6 +83,10 @@ class MethodTuning:
     def with_spaced_rounds(self: _T, views: int) -> _T:
         """With enough views between two rounds, in a run that renders `views`."""
         return replace(self, refine_every=max(self.refine_every, min(_FEWEST_VIEWS_A_ROUND / views, 0.2)))
+
+    def for_trained_start(self: _T) -> _T:
+        """For a run that continues from a trained model."""
+        return replace(self, sh_degree_every=0.0)
 
     def extent(self, camera_radius: float, viewing_distance: float = 1.0) -> float:
         return min(max(camera_radius, self.extent_min * viewing_distance), self.extent_max * viewing_distance)

@@ -7,9 +7,17 @@ from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
 from tyro.conf import FlagConversionOff, Positional, Suppress, arg
 
-from splat_densify.choices import AggregatorName, ScalerName, ScoreName, SplitName
+from splat_densify.choices import (
+    AggregatorName,
+    OptimizerName,
+    ScalerName,
+    ScheduleName,
+    ScoreName,
+    SplitName,
+)
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
+from splat_densify.train.background import parse_background
 from splat_densify.train.recipe import read_recipe
 from splat_densify.train.values import field_name, typed
 
@@ -18,8 +26,7 @@ MAX_GAUSSIANS = 50_000_000
 DeviceName = Literal["auto", "cpu", "cuda"]
 StrategyName = Literal["score", "gsplat-default", "gsplat-absgrad", "gsplat-mcmc", "none"]
 ScoreFlag = Literal[ScoreName, "none"]  # the strategy's own field takes None for "none"
-OptimizerName = Literal["rmsprop", "adam"]
-ScheduleName = Literal["resetting", "triangular", "exponential"]
+ExposureFlag = Literal["auto", "on", "off"]
 
 _T = TypeVar("_T")
 _Auto = Annotated[_T | None, arg(help_behavior_hint="")]  # The help itself says what None stands for.
@@ -30,17 +37,17 @@ class _CommonFlags:
     """The flags that most runs need. They are in a base class so that the help lists them first."""
 
     dataset: Annotated[Positional[Path], arg(metavar="DATASET")]
-    """A COLMAP dataset: a folder with photos and a sparse model."""
+    """A folder with photos and a COLMAP model or a transforms.json."""
     out: Annotated[Path, arg(metavar="DIR")]
     """The folder that receives the run."""
     steps: _Auto[int] = None
     """Training views to render; more is slower and better. Default: chosen for the device and dataset."""
     budget: _Auto[int] = None
-    """The most Gaussians at any time; more gives finer detail and larger files. Default: chosen likewise."""
+    """The Gaussians to end on; more gives finer detail and larger files. Default: chosen likewise."""
     device: DeviceName = "auto"
     """Where to train. `auto` takes a GPU if a trial render works on it."""
     recipe: _Auto[Path] = None
-    """A TOML file of settings, such as those in scenes/. Flags override it."""
+    """Settings by name, such as web or preview, or a TOML file of them. Flags override it."""
     resume: bool = False
     """Continue the run in --out from its checkpoint, with the settings stored there."""
     overwrite: bool = False
@@ -51,6 +58,14 @@ class _CommonFlags:
 class TrainConfig(DatasetOptions, _CommonFlags):
     """Train Gaussians on a COLMAP dataset."""
 
+    init: Annotated[_Auto[Path], arg(metavar="SPLATS")] = None
+    """Start from this splat file or run. With a --budget below its count, it shrinks while it trains."""
+    background: Annotated[str, arg(metavar="COLOUR")] = "auto"
+    """The plain colour behind an object: black, white, R,G,B or hex. `auto` looks for one, `none` not."""
+    exposure: ExposureFlag = "auto"
+    """Learn a colour correction for each training photo. `auto` does if the photos disagree."""
+    refine_poses: bool = False
+    """Correct the training cameras' poses, and write them as a model into --out."""
     save_every: _Auto[int] = None
     """Training views between checkpoints. Default: one checkpoint every two minutes."""
     seed: int = 0
@@ -132,6 +147,8 @@ def _checked(config: TrainConfig) -> TrainConfig:
         value = getattr(config, name)
         if value is not None and not low <= value <= high:
             raise InputError(f"{flag(name)} is {value}, but it must be from {low:,} to {high:,}.")
+    if config.background != "auto":
+        parse_background(config.background)
     if config.resume and config.overwrite:
         raise InputError("--resume continues a run and --overwrite replaces it. Give only one of them.")
     return config

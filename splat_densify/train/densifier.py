@@ -81,6 +81,7 @@ class ScoreDensifier(Densifier):
             recycle=settings.recycle,
             backdrop=settings.tuning.backdrop,
             fade=settings.tuning.fade,
+            trained=settings.init is not None,
             ranks="replicated" if self.ranks.count > 1 else "independent",
             **settings.method.strategy_fields(),
             **self._threshold_fields(),

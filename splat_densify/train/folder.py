@@ -2,13 +2,16 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
+from splat_densify.data.dataset import Dataset
+from splat_densify.data.posed import write_posed_model
 from splat_densify.data.splats import Splats
 from splat_densify.data.splats.ply import write_ply
 from splat_densify.errors import InputError
@@ -17,6 +20,8 @@ from splat_densify.train.checkpoint import load_checkpoint, save_checkpoint
 from splat_densify.train.config import TrainConfig
 
 RUN_FILES = ("splats.ply", "metrics.json", "report.html", "log.jsonl", "config.json", "checkpoint.pt")
+REFINED_MODEL = "refined-model"  # a folder, written with --refine-poses
+_MODEL_FILES = tuple(f"{REFINED_MODEL}/{name}.bin" for name in ("cameras", "images", "points3D"))
 _LOCK = ".lock"
 
 
@@ -32,6 +37,8 @@ class RunFolder:
     def inspect(self) -> dict[str, Any] | None:
         """Refuse early what cannot work. Returns the checkpoint to resume, if there is one."""
         self._refuse_inside(self._config.dataset)
+        if self._config.overwrite:
+            self._refuse_erasing_inputs()
         if any(os.path.lexists(self.path / name) for name in (_LOCK, *RUN_FILES)):
             self._claim()
         elif self._config.resume:
@@ -44,8 +51,10 @@ class RunFolder:
         self._claim()
         if self._config.overwrite:
             with self._writing(self.path):
-                for name in RUN_FILES:
+                for name in (*RUN_FILES, *_MODEL_FILES):
                     (self.path / name).unlink(missing_ok=True)
+                with suppress(OSError):
+                    (self.path / REFINED_MODEL).rmdir()
 
     def close(self) -> None:
         if self._lock is not None:
@@ -59,6 +68,10 @@ class RunFolder:
         with self._writing(self.path / "splats.ply") as path:
             write_ply(path, splats)
         return path
+
+    def write_model(self, dataset: Dataset, world_to_camera: Mapping[int, np.ndarray]) -> None:
+        with self._writing(self.path / REFINED_MODEL) as path:
+            write_posed_model(path, dataset, world_to_camera)
 
     def write_json(self, name: str, value: Any) -> None:
         self._write_text(name, json.dumps(value, indent=2) + "\n")
@@ -76,6 +89,15 @@ class RunFolder:
                 f"--out {self.path} lies inside the dataset {dataset}, which is never written to. "
                 "Choose a folder outside it."
             )
+
+    def _refuse_erasing_inputs(self) -> None:
+        own = {os.path.realpath(self.path / name) for name in ("", "splats.ply", REFINED_MODEL)}
+        for name, path in ("--init", self._config.init), ("--model", self._config.model):
+            if path is not None and os.path.realpath(path) in own:
+                raise InputError(
+                    f"--overwrite would erase {name} {path}, which belongs to the run in {self.path}. "
+                    "Choose another --out."
+                )
 
     def _claim(self) -> None:
         """Take the folder's lock, which the system frees when the process dies, however it dies."""

@@ -17,7 +17,6 @@ from splat_densify.train.events import Progress
 from splat_densify.train.frame import evenly_spaced
 from splat_densify.train.memory import peak_bytes
 from splat_densify.train.trainer import Trainer
-from splat_densify.train.views import load_view
 
 _PROBED_PHOTOS = 3
 _KEPT_POSITIONS = 50_000
@@ -103,10 +102,7 @@ class Journal:
     def _probe(self) -> float | None:
         """The PSNR of a few held-out photos."""
         trainer = self.trainer
-        views = [
-            load_view(trainer.dataset, trainer.frame, index).to(trainer.device)
-            for index in evenly_spaced(trainer.dataset.test, _PROBED_PHOTOS)
-        ]
+        views = [trainer.view(index) for index in evenly_spaced(trainer.dataset.test, _PROBED_PHOTOS)]
         gaussians = trainer.gaussians()
         scores = [float(psnr(display(gaussians, v), v.rgb, v.valid)) for v in views if has_pixels(v.valid)]
         return fmean(scores) if scores else None

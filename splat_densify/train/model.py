@@ -10,6 +10,7 @@ from torch import Tensor
 
 from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
 from splat_densify.render import rasterization
+from splat_densify.train.background import Color
 from splat_densify.train.frame import NEAR_PLANE, Frame
 from splat_densify.train.views import View
 
@@ -20,7 +21,7 @@ _CLASSIC_BLUR, _ANTIALIASED_BLUR = 0.3, 0.1
 
 class Drawing(NamedTuple):
     image: Tensor
-    """[H, W, 3], on black."""
+    """[H, W, 3], on the view's background."""
     alpha: Tensor
     """[1, H, W, 1]."""
     info: dict[str, Any]
@@ -35,11 +36,13 @@ def draw(
     colors: Tensor | None = None,
     absgrad: bool = False,
     antialiased: bool = False,
+    depth: bool = False,
 ) -> Drawing:
-    """Render one view on black, in classic mode unless `antialiased`.
+    """Render one view, in classic mode unless `antialiased`.
 
     `gaussians` has gsplat's names, with log scales and plain opacity logits. `sh_degree` defaults to all
-    that they have; `colors` [N, D] are drawn in place of their own.
+    that they have; `colors` [N, D] are drawn in place of their own, on zeros. With `depth`, the image has
+    a fourth channel: the sum of blend weight * depth.
     """
     shading: Any = colors
     if colors is None:
@@ -60,6 +63,8 @@ def draw(
         near_plane=NEAR_PLANE,
         sh_degree=sh_degree,
         packed=False,
+        backgrounds=view.background if colors is None else None,
+        render_mode="RGB+D" if depth else "RGB",
         absgrad=absgrad,
         rasterize_mode="antialiased" if antialiased else "classic",
         eps2d=_ANTIALIASED_BLUR if antialiased else _CLASSIC_BLUR,
@@ -73,7 +78,7 @@ def finite_rows(gaussians: Mapping[str, Tensor]) -> Tensor:
     return torch.stack(sums).isfinite().all(0)
 
 
-def to_splats(gaussians: Mapping[str, Tensor], frame: Frame) -> Splats:
+def to_splats(gaussians: Mapping[str, Tensor], frame: Frame, background: Color | None = None) -> Splats:
     """A copy in COLMAP's frame, without the Gaussians that are invisible or not finite."""
     keep = finite_rows(gaussians)
     visible = keep & (gaussians["opacities"] >= FAINTEST_LOGIT)
@@ -87,6 +92,7 @@ def to_splats(gaussians: Mapping[str, Tensor], frame: Frame) -> Splats:
         sh0=rows["sh0"],
         shN=rows["shN"],
         offset=frame.offset,
+        background=background or (0, 0, 0),
     )
 
 

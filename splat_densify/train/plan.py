@@ -9,6 +9,7 @@ import torch
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
+from splat_densify.train.background import background_name, parse_background
 from splat_densify.train.config import TrainConfig, flag
 from splat_densify.train.ranks import Ranks
 from splat_densify.train.settings import Settings, explain, resolve
@@ -100,7 +101,17 @@ def _find(place: str, dataset: Path) -> Path:
 
 def _refuse_conflicts(config: TrainConfig, settings: Settings, options: dict[str, Any]) -> None:
     stored = vars(settings) | {name: value for name, value in options.items() if name not in _FOLDERS}
-    asked = [(flag(name), value, stored[name]) for name, value in config.given().items() if name in stored]
+    given = {name: value for name, value in config.given().items() if value != "auto"}
+    # In the words of their flags. The file of --init is no longer needed, so it may have moved.
+    stored |= {
+        "exposure": "on" if settings.exposure else "off",
+        "background": background_name(settings.background),
+    }
+    if "background" in given:
+        given["background"] = background_name(parse_background(given["background"]))
+    if settings.init is not None:
+        given.pop("init", None)
+    asked = [(flag(name), value, stored[name]) for name, value in given.items() if name in stored]
     tuning = typed_table(config.tuning, get_type_hints(Tuning), "[tuning]")
     asked += [(f"[tuning] {name}", value, getattr(settings.tuning, name)) for name, value in tuning.items()]
     if conflicts := [f"{name} is {new}, but the run has {old}" for name, new, old in asked if new != old]:

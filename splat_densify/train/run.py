@@ -14,6 +14,7 @@ from splat_densify.kernels.threads import reserve_cores
 from splat_densify.train.agreement import agree_on_device, refuse_other_flags
 from splat_densify.train.checkpoint import restoring
 from splat_densify.train.config import TrainConfig
+from splat_densify.train.corrections import Poses
 from splat_densify.train.device import choose_device
 from splat_densify.train.evaluation import evaluate
 from splat_densify.train.events import Event, Finished, Interrupted, Saved, Started
@@ -164,6 +165,9 @@ class _Run:
         trainer, journal = self.trainer, self.journal
         splats = trainer.splats()
         file = self.folder.write_splats(splats)
+        for part in trainer.parts:
+            if isinstance(part, Poses):
+                self.folder.write_model(trainer.dataset, part.world_to_camera(trainer.dataset, trainer.frame))
         scores = evaluate(splats, trainer.dataset, trainer.device)
         photos = scores.pop("photos")
         metrics = {
@@ -173,6 +177,9 @@ class _Run:
             "non_finite_gaussians": trainer.densifier.state.get("non_finite", 0),
             "budget": self.settings.budget,
             "strategy": self.settings.strategy,
+            **{
+                name: getattr(self.settings, name) for name in ("exposure", "exposure_spread", "refine_poses")
+            },
             "steps": trainer.steps_done,
             "train_seconds": journal.seconds,
             **journal.peak_memory(),

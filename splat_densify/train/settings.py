@@ -7,13 +7,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from splat_densify.choices import AggregatorName, ScalerName, SplitName
+from splat_densify.choices import AggregatorName, OptimizerName, ScalerName, ScheduleName, SplitName
+from splat_densify.data.background import plain_background
 from splat_densify.data.dataset import Dataset
+from splat_densify.data.exposure import UNSTEADY, exposure_spread
+from splat_densify.data.splats import Splats
 from splat_densify.densify import ScoreStrategy
 from splat_densify.densify.scores import NAMED_SCORES
 from splat_densify.errors import InputError
 from splat_densify.method import Method
-from splat_densify.train.config import OptimizerName, ScheduleName, ScoreFlag, StrategyName, TrainConfig, flag
+from splat_densify.train.background import Color, background_name, parse_background
+from splat_densify.train.config import ScoreFlag, StrategyName, TrainConfig, flag
+from splat_densify.train.init import check_init, read_init
 from splat_densify.train.memory import most_gaussians, total_bytes
 from splat_densify.train.tuning import Tuning, tuning_for
 
@@ -21,7 +26,7 @@ SCORE_FLAGS = ("scaler", "alpha", "score", "split", "recycle")
 _SET_BY_THE_TRAINER = (
     *("budget", "ranks", "verbose", "refine_start_iter", "refine_stop_iter", "refine_every", "reset_every"),
     *("grow_grad2d", "grow_scale3d", "prune_opa", "prune_scale3d", "backdrop", "fade", *SCORE_FLAGS),
-    "max_steps",
+    *("max_steps", "trained"),
 )
 
 
@@ -49,6 +54,13 @@ class Settings:
     aggregator: AggregatorName
     sh_degree: int
     sh_keep: float
+    init: str | None
+    background: Color | None
+    """None: there is no plain background, and an empty pixel is black."""
+    exposure: bool
+    exposure_spread: float | None
+    """What `--exposure auto` went by."""
+    refine_poses: bool
     tuning: Tuning
     strategy_fields: dict[str, Any]
     """The fields of `ScoreStrategy` that neither a flag nor `tuning` sets."""
@@ -99,7 +111,9 @@ def resolve(
     capacity = _CPU if device.type == "cpu" else _GPU
     max_size = config.max_size or _max_size(dataset, config.downscale, capacity)
     steps = config.steps or _steps(dataset, capacity)
-    budget = config.budget or _budget(dataset.with_max_size(max_size), capacity, device)
+    start = _init(config, dataset, device)
+    budget = config.budget or len(start or ()) or _budget(dataset.with_max_size(max_size), capacity, device)
+    background, spread = _background(config, dataset, start), exposure_spread(dataset)
     if config.strategy in ("score", "gsplat-mcmc"):
         _check_room(budget, config.sh_degree, device)
     strategy = _score_strategy(config, budget)
@@ -117,7 +131,19 @@ def resolve(
         aggregator=config.aggregator,
         sh_degree=config.sh_degree,
         sh_keep=config.sh_keep,
-        tuning=tuning_for(config.strategy, steps, max_size, config.tuning),
+        init=None if config.init is None else str(config.init.resolve()),
+        background=background,
+        exposure=(spread or 0) > UNSTEADY if config.exposure == "auto" else config.exposure == "on",
+        exposure_spread=spread,
+        refine_poses=config.refine_poses,
+        tuning=tuning_for(
+            config.strategy,
+            steps,
+            max_size,
+            config.tuning,
+            trained=start is not None,
+            plain=background is not None,
+        ),
         strategy_fields={name: strategy[name] for name in stored_strategy_fields()},
     )
 
@@ -131,8 +157,20 @@ def explain(config: TrainConfig, settings: Settings, dataset: Dataset) -> list[s
     """Sentences on what `resolve` chose by itself, and on flags that do nothing."""
     notes = []
     sized = {"steps": config.steps, "budget": config.budget, "max_size": config.max_size or config.downscale}
+    if config.init is not None:
+        del sized["budget"]  # the file's count
     if chosen := [f"{flag(name)} {getattr(settings, name)}" for name, given in sized.items() if not given]:
         notes.append(f"Chose {' '.join(chosen)} for this device and {len(dataset.train):,} training photos.")
+    if config.background == "auto" and settings.background is not None:
+        notes.append(
+            f"The background is plain, so the run has --background {background_name(settings.background)} "
+            "and the result holds the subject alone. --background none turns that off."
+        )
+    if config.exposure == "auto" and settings.exposure:
+        notes.append(
+            f"The photos disagree about the same points by {settings.exposure_spread:.0%}, so each gets a "
+            "learned colour correction. Judge the result by its corrected PSNR. --exposure off prevents it."
+        )
     idle = [flag(name) for name in SCORE_FLAGS if getattr(config, name) is not None]
     if idle and settings.strategy != "score":
         notes.append(f"--strategy {settings.strategy} does not use {', '.join(idle)}.")
@@ -143,6 +181,30 @@ def explain(config: TrainConfig, settings: Settings, dataset: Dataset) -> list[s
     if settings.steps < len(dataset.train):
         notes.append(f"{settings.steps:,} steps will not show all {len(dataset.train):,} training photos.")
     return notes
+
+
+def _init(config: TrainConfig, dataset: Dataset, device: torch.device) -> Splats | None:
+    if config.init is None:
+        return None
+    splats = read_init(config.init)
+    if len(splats) > (most := most_gaussians(device, config.sh_degree)):
+        raise InputError(
+            f"--init {config.init} has {len(splats):,} Gaussians, but this device trains fewer than "
+            f"{most:,}. Lower --sh-degree, or crop the file with `splat-densify export --crop`."
+        )
+    if config.strategy in ("none", "gsplat-mcmc") and len(splats) > (config.budget or len(splats)):
+        raise InputError(
+            f"--init {config.init} has {len(splats):,} Gaussians, and --strategy {config.strategy} cannot "
+            f"shrink it to --budget {config.budget}. Use --strategy score."
+        )
+    check_init(config.init, splats, dataset)
+    return splats
+
+
+def _background(config: TrainConfig, dataset: Dataset, start: Splats | None) -> Color | None:
+    if config.background != "auto":
+        return parse_background(config.background)
+    return start.background if start is not None and any(start.background) else plain_background(dataset)
 
 
 def _max_size(dataset: Dataset, downscale: int | None, capacity: _Capacity) -> int:

@@ -1,6 +1,7 @@
 """The Gaussians that a run starts from."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from scipy.spatial import KDTree
 from splat_densify.color import SH_C0
 from splat_densify.data.dataset import Dataset
 from splat_densify.train.frame import Frame
+from splat_densify.train.init import read_init
+from splat_densify.train.model import from_splats
 from splat_densify.train.settings import Settings
 
 FEWEST_POINTS = 100
@@ -22,8 +25,12 @@ def start_parameters(dataset: Dataset, frame: Frame, settings: Settings) -> dict
     """Round Gaussians on the dataset's points, under gsplat's names, in local coordinates.
 
     A cloud is thinned to its share of the budget, so that there is room to grow. One of fewer than
-    `FEWEST_POINTS` points is filled up with random ones inside the cameras' view.
+    `FEWEST_POINTS` points is filled up with random ones inside the cameras' view. With `--init`, they are
+    that file's Gaussians instead.
     """
+    if settings.init is not None:
+        splats = read_init(Path(settings.init)).with_sh_degree(settings.sh_degree)
+        return from_splats(splats, frame, torch.device("cpu"))
     rng = np.random.default_rng(settings.seed)
     tuning = settings.tuning
     share = 1.0 if settings.strategy == "none" else tuning.start_share

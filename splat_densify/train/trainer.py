@@ -14,16 +14,18 @@ from splat_densify.data.splats import Splats
 from splat_densify.errors import InputError
 from splat_densify.optim import GradientAccumulator, ScalarScale, SHSparsity
 from splat_densify.render import photometric_loss
+from splat_densify.train import solidity
 from splat_densify.train.baselines import DefaultDensifier, MCMCDensifier
 from splat_densify.train.checkpoint import restoring
 from splat_densify.train.densifier import Densifier, ScoreDensifier
 from splat_densify.train.frame import Frame, frame_of
-from splat_densify.train.learned import OpacityHead, learned_parts
+from splat_densify.train.learned import OpacityHead
 from splat_densify.train.model import draw, finite_rows, to_splats
+from splat_densify.train.parts import learned_parts
 from splat_densify.train.ranks import ALONE, Ranks
 from splat_densify.train.settings import Settings
 from splat_densify.train.start import start_parameters
-from splat_densify.train.views import View, ViewFeed
+from splat_densify.train.views import View, ViewFeed, load_view
 
 _DENSIFIERS = {
     "score": ScoreDensifier,
@@ -56,19 +58,28 @@ class Trainer:
         self.method = method = settings.method
         self.frame = frame_of(self.dataset) if saved is None else Frame(**saved["frame"])
         self.extent = settings.tuning.extent(self.frame.radius)
-        self.views = ViewFeed(self.dataset, self.frame, settings.seed, self.device, stride=ranks.count)
+        self.views = ViewFeed(
+            *(self.dataset, self.frame, settings.seed, self.device, ranks.count),
+            background=settings.background,
+            coarse_until=settings.update_at(settings.tuning.coarse_until) * settings.views_per_step,
+        )
+        solid = settings.tuning.depth_weight > 0 and len(dataset.points) > 0
+        self._depth_term = solidity.DepthTerm(self.dataset, self.frame, self.device) if solid else None
         self.updates_done = 0
 
-        self.parts = learned_parts(settings, self.device)
+        self.parts = learned_parts(settings, self.dataset, self.frame, self.device)
         values = self.start_values() if saved is None else saved["params"]
         self.params = {name: Parameter(t.to(self.device, copy=True)) for name, t in values.items()}
         # A live view and not a copy, because strategies replace the entries of `params`.
         self._learned = ChainMap(self.params, *(part.parameters() for part in self.parts))
         self.optimizers = {
-            name: method.build_optimizer(name, self._learned, method.rate(name, self.extent))
-            for name in self._learned
+            name: method.build_optimizer(name, self.params, method.rate(name, self.extent))
+            for name in self.params
         }
         self.schedules = {name: method.build_schedule(name, o) for name, o in self.optimizers.items()}
+        for part in self.parts:
+            for key in part.parameters():
+                self.optimizers[key], self.schedules[key] = part.optimise(method, key)
         self.sparsity = SHSparsity(self.optimizers["shN"], settings.sh_keep) if settings.sh_keep < 1 else None
         self.densifier = self.build_densifier()
         chosen = 0 if self.sparsity is None else self._sparsify_at  # no mean across `sh_keep`'s choice
@@ -131,7 +142,11 @@ class Trainer:
 
     @torch.no_grad()
     def splats(self) -> Splats:
-        return to_splats(self.gaussians(), self.frame)
+        return to_splats(self.gaussians(), self.frame, self.settings.background)
+
+    def view(self, index: int) -> View:
+        """Any camera of the dataset with its photo, at the run's full size and on its device."""
+        return load_view(self.dataset, self.frame, index, self.settings.background).to(self.device)
 
     def step(self) -> Tensor:
         """Make one update. Returns the summed loss of this rank's views, without waiting for the device."""
@@ -146,7 +161,7 @@ class Trainer:
         return sum(losses[1:], losses[0]) if losses else torch.zeros((), device=self.device)
 
     def loss(self, image: Tensor, alpha: Tensor, view: View) -> Tensor:
-        """L1 + SSIM over the valid pixels, L1 against a photo's alpha, and the penalties that MCMC needs."""
+        """L1 + SSIM over the valid pixels, alpha where the scene is empty, and MCMC's penalties."""
         tuning = self.settings.tuning
         loss = photometric_loss(image, view.rgb, view.valid, tuning.ssim_weight)
         if view.alpha is not None:
@@ -155,6 +170,8 @@ class Trainer:
                 error.mean() if view.valid is None else (error * view.valid).sum() / view.valid.sum().clamp(1)
             )
             loss = loss + tuning.alpha_weight * mean
+        if view.empty is not None:
+            loss = loss + tuning.empty_weight * (alpha.view(view.empty.shape) * view.empty).mean()
         if tuning.opacity_penalty:
             loss = loss + tuning.opacity_penalty * self.gaussians()["opacities"].sigmoid().mean()
         if tuning.scale_penalty:
@@ -162,12 +179,27 @@ class Trainer:
         return loss
 
     def _backward(self, view: View) -> Tensor:
-        watched = self.densifier.watches(self.updates_done + 1)
-        absgrad = watched and self.densifier.absgrad
-        image, alpha, info = draw(self.gaussians(), view, sh_degree=self.sh_degree, absgrad=absgrad)
+        update = self.updates_done + 1
+        watched = self.densifier.watches(update)
+        for part in self.parts:
+            view = part.aim(view, update)
+        depth_term = self._depth_term if update % solidity.EVERY == 0 else None
+        image, alpha, info = draw(
+            self.gaussians(),
+            view,
+            sh_degree=self.sh_degree,
+            absgrad=watched and self.densifier.absgrad,
+            depth=depth_term is not None,
+        )
         if watched:
-            self.densifier.before_backward(self.updates_done + 1, info)
+            self.densifier.before_backward(update, info)
+        if depth_term is not None:
+            image, depth = image.split(3, -1)
+        for part in self.parts:
+            image = part.develop(image, view)
         loss = self.loss(image, alpha, view)
+        if depth_term is not None:
+            loss = loss + self.settings.tuning.depth_weight * depth_term(depth, alpha, view, update)
         # On CUDA, torch would hand the pass to another thread, which adds a quarter to the host's time.
         with torch.autograd.set_multithreading_enabled(False):
             loss.backward()
@@ -192,6 +224,8 @@ class Trainer:
             optimizer.step()
             self._learned[name].grad = None
             self.schedules[name].step()
+        for part in self.parts:
+            part.after_update()
         self.updates_done += 1
         self.densifier.after_update(self.updates_done)
         if self.sparsity is not None and self.updates_done == self._sparsify_at:

@@ -24,8 +24,19 @@ class Tuning(MethodTuning):
     # The loss. `alpha_weight` is for photos with alpha. The penalties multiply the mean opacity and scale.
     ssim_weight: float = 0.2
     alpha_weight: float = 0.5
+    # The weight of `solidity.DepthTerm`, and that of the alpha where a photo shows a plain background.
+    depth_weight: float = 0.1
+    empty_weight: float = 0.02
     opacity_penalty: float = 0.0
     scale_penalty: float = 0.0
+    # Until `coarse_until`, photos have half their size.
+    coarse_until: float = 0.0
+    # The steps of a photo's gains and of its camera's turn, in radians, at one visit. Both decay to the share
+    # `correction_decay` by the end.
+    exposure_rate: float = 0.06
+    poses_rate: float = 1e-3
+    poses_start: float = 0.05
+    correction_decay: float = 0.05
     # `sh_keep` chooses its non-zero coefficients at `sparsify_at`.
     sparsify_at: float = 0.8
 
@@ -42,11 +53,24 @@ class Tuning(MethodTuning):
 
 
 def tuning_for(
-    strategy: StrategyName, steps: int, max_size: int, overrides: Mapping[str, Any] | None = None
+    strategy: StrategyName,
+    steps: int,
+    max_size: int,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    trained: bool = False,
+    plain: bool = False,
 ) -> Tuning:
-    """The numbers for a strategy and a run of `steps` views at `max_size` pixels, with `overrides` on top."""
+    """The numbers for a strategy and a run of `steps` views at `max_size` pixels, with `overrides` on top.
+
+    `trained`: the run starts from a trained model. `plain`: the photos have a plain background.
+    """
     tuning = _for_strategy(Tuning.for_length(steps), strategy, haste_of(steps), max_size)
     tuning = tuning.with_spaced_rounds(steps)
+    if trained:
+        tuning = replace(tuning.for_trained_start(), coarse_until=0.0)
+    if plain:
+        tuning = replace(tuning, backdrop=0.0)
     changes = typed_table(overrides or {}, get_type_hints(Tuning), "[tuning]")
     for name, value in changes.items():
         _check(name, value)
@@ -91,8 +115,18 @@ _BELOW_ONE = ("start_opacity", "rmsprop_alpha", "prune_opacity")
 _AT_MOST_ONE = (
     *("means_decay", "decay", "rate_reset_at", "rate_rewind", "rmsprop_warmup", "start_share"),
     *("ssim_weight", "sparsify_at", "refine_start", "refine_stop", "refine_every", "average_last"),
+    *("axes_power", "coarse_until", "poses_start", "correction_decay"),
 )
-_POSITIVE = ("means_decay", "decay", "triangle_legs", "start_scale", "head_start", "extent_min", "extent_max")
+_POSITIVE = (
+    "means_decay",
+    "decay",
+    "correction_decay",
+    "triangle_legs",
+    "start_scale",
+    "head_start",
+    "extent_min",
+    "extent_max",
+)
 
 
 def _check(name: str, value: float) -> None:

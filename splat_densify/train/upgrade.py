@@ -16,9 +16,15 @@ half-finished run of the new format among the tests. A field that is only added 
 
 OLD_VALUES: dict[str, dict[str, Any]] = {
     "options": {},  # of `DatasetOptions`
-    "settings": {},  # of `Settings`
-    "tuning": {},  # of `Tuning`
-    "strategy_fields": {},  # of `ScoreStrategy`
+    "settings": {  # of `Settings`
+        **{"init": None, "background": None},
+        **{"exposure": False, "exposure_spread": None, "refine_poses": False},
+    },
+    "tuning": {  # of `Tuning`
+        **{"axes_power": 0.0, "depth_weight": 0.0, "empty_weight": 0.0, "coarse_until": 0.0},
+        **{"exposure_rate": 0.0, "poses_rate": 0.0, "poses_start": 0.0, "correction_decay": 1.0},
+    },
+    "strategy_fields": {"sampling": 0.0},  # of `ScoreStrategy`
 }
 """For each field added since the first release, the value that does what runs did before the field existed.
 

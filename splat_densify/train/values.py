@@ -33,12 +33,14 @@ def field_name(key: str) -> str:
 
 
 def typed(value: Any, hint: Any, what: str) -> Any:
-    """`value` as the type `hint`: a number, switch, path or choice, which may be optional."""
+    """`value` as the type `hint`: a number, switch, text, path or choice, which may be optional."""
     kinds = get_args(hint) or (hint,)
     if (value is None and type(None) in kinds) or value in _choices(hint):
         return value
     if Path in kinds and isinstance(value, str | Path):
         return Path(value)
+    if str in kinds and isinstance(value, str):
+        return value
     if isinstance(value, bool):
         if bool in kinds:
             return value
@@ -49,6 +51,7 @@ def typed(value: Any, hint: Any, what: str) -> Any:
             raise InputError(f"{what} is {value}, but it must be finite.")
         return float(value)
     words = {bool: "true or false", int: "a whole number", float: "a number", Path: "a path in quotes"}
+    words[str] = "a word in quotes"
     expected = words.get(kinds[0]) or "one of " + ", ".join(_choices(hint))
     raise InputError(f"{what} is {value!r}, but it must be {expected}.")
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from splat_densify.data.dataset import Dataset
+from splat_densify.train.background import Color, empty_pixels
 from splat_densify.train.frame import Frame
 
 _RESIDENT_PIXELS = 100_000_000
@@ -27,6 +28,9 @@ class View:
     valid: Tensor | None
     alpha: Tensor | None
     importance: Tensor | None
+    index: int = -1  # in the dataset's cameras
+    background: Tensor | None = None  # [1, 3], the colour of an empty pixel; None: black
+    empty: Tensor | None = None  # bool [H, W]: where a photo without alpha shows a plain background
 
     def to(self, device: torch.device) -> "View":
         """From pinned memory, this copy does not make the host wait."""
@@ -36,21 +40,30 @@ class View:
         return self._with(lambda tensor: tensor.pin_memory())
 
     def _with(self, change: Callable[[Tensor], Tensor]) -> "View":
-        return replace(self, **{name: change(t) for name, t in vars(self).items() if t is not None})
+        return replace(self, **{name: change(t) for name, t in vars(self).items() if isinstance(t, Tensor)})
 
 
-def load_view(dataset: Dataset, frame: Frame, index: int) -> View:
-    """Camera `index` and its photo, on the host."""
+def load_view(dataset: Dataset, frame: Frame, index: int, background: Color | None = None) -> View:
+    """Camera `index` and its photo, on the host. A photo with alpha is put in front of `background`."""
     camera, photo = dataset.cameras[index], dataset.photo(index)
+    rgb, color = photo.rgb, np.float32([background]) / 255 if background and any(background) else None
+    if color is not None and photo.alpha is not None:
+        rgb = (rgb + (255 - photo.alpha[..., None]) * color).round().clip(0, 255).astype(np.uint8)
 
     def tensor(array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
+    masks = photo.valid, photo.alpha, photo.importance
+    valid, alpha, importance = (None if mask is None else tensor(mask) for mask in masks)
     return View(
         tensor(frame.viewmat(camera)[None].astype(np.float32)),
         tensor(camera.K[None].astype(np.float32)),
-        tensor(photo.rgb),
-        *(None if mask is None else tensor(mask) for mask in (photo.valid, photo.alpha, photo.importance)),
+        tensor(rgb),
+        valid,
+        alpha,
+        importance,
+        index=index,
+        background=None if color is None else tensor(color),
     )
 
 
@@ -69,21 +82,37 @@ class ViewFeed:
     """Gives the view of any step, in bounded memory.
 
     A small dataset is decoded once and kept. A larger one is read a few steps ahead on other threads.
-    `stride` is the distance to the step that will probably be asked for next.
+    `stride` is the distance to the step that will probably be asked for next. The steps before
+    `coarse_until` get their photos at half the size.
     """
 
-    def __init__(self, dataset: Dataset, frame: Frame, seed: int, device: torch.device, stride: int = 1):
+    def __init__(
+        self,
+        dataset: Dataset,
+        frame: Frame,
+        seed: int,
+        device: torch.device,
+        stride: int = 1,
+        *,
+        background: Color | None = None,
+        coarse_until: int = 0,
+    ) -> None:
         self._dataset, self._frame, self._seed = dataset, frame, seed
+        self._background, self._coarse_until = background, coarse_until
+        longest = max(max(camera.width, camera.height) for camera in dataset.cameras)
+        self._coarse = dataset.with_max_size((longest + 1) // 2) if coarse_until else dataset
         self._device, self._stride = device, stride
         pixels = sum(dataset.cameras[i].width * dataset.cameras[i].height for i in dataset.train)
         self._resident = pixels <= _RESIDENT_PIXELS
         self._pool = ThreadPoolExecutor(2, thread_name_prefix="splat-densify-photos")
-        self._views: OrderedDict[int, Future[View]] = OrderedDict()
+        self._views: OrderedDict[tuple[int, bool], Future[View]] = OrderedDict()
 
     def preload(self, steps: range) -> None:
         """Decode now what `steps` will need, if it can be kept."""
         if self._resident:
-            for future in [self._request(step) for step in steps[: 2 * len(self._dataset.train)]]:
+            passes = 2 * len(self._dataset.train)
+            fine = steps[max(-(-(self._coarse_until - steps.start) // steps.step), 0) :]
+            for future in [self._request(step) for step in (*steps[:passes], *fine[:passes])]:
                 future.result()
 
     def __getitem__(self, step: int) -> View:
@@ -96,22 +125,27 @@ class ViewFeed:
         view = future.result()
         return view if self._device.type == "cpu" else view.to(self._device)
 
-    def read(self, index: int) -> View:
+    def read(self, index: int, coarse: bool = False) -> View:
         """Camera `index` and its photo, on the host. It is called on other threads."""
-        return load_view(self._dataset, self._frame, index)
+        dataset = self._coarse if coarse else self._dataset
+        view = load_view(dataset, self._frame, index, self._background)
+        if self._background is None or view.alpha is not None:
+            return view
+        valid = None if view.valid is None else view.valid.numpy()
+        return replace(view, empty=torch.from_numpy(empty_pixels(view.rgb.numpy(), valid, self._background)))
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
     def _request(self, step: int) -> "Future[View]":
-        index = camera_at(step, self._dataset.train, self._seed)
-        if index not in self._views:
-            self._views[index] = self._pool.submit(self._load, index)
-        self._views.move_to_end(index)
-        return self._views[index]
+        key = camera_at(step, self._dataset.train, self._seed), step < self._coarse_until
+        if key not in self._views:
+            self._views[key] = self._pool.submit(self._load, *key)
+        self._views.move_to_end(key)
+        return self._views[key]
 
-    def _load(self, index: int) -> View:
+    def _load(self, index: int, coarse: bool) -> View:
         if self._device.type != "cuda":
-            return self.read(index)
+            return self.read(index, coarse)
         torch.cuda.set_device(self._device)  # or this thread would pin through the first GPU
-        return self.read(index).pinned()
+        return self.read(index, coarse).pinned()

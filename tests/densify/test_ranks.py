@@ -11,7 +11,6 @@ import torch
 import torch.distributed as dist
 
 from splat_densify import ScoreStrategy
-from splat_densify.errors import InputError
 from tests.densify.hosts import HEIGHT, WIDTH, descendants, make_model, noise, same, snapshot, train_step
 
 FIELDS = {"refine_start_iter": 0, "refine_every": 2, "refine_stop_iter": 3, "recycle": 0.2, "absgrad": True}
@@ -84,10 +83,7 @@ def work(rank, folder):
     results["transparent"] = sharded(SHARDS[rank], 70, SHARDS[0])["rows"]
     results["recycled"] = sharded(SHARDS[rank], 70, recycle=0.99)["rows"]
     results["thinned"] = sharded(SHARDS[rank], 30)["rows"]
-    try:
-        sharded(SHARDS[rank], 30, step=3, refine_stop_iter=9)
-    except InputError as error:
-        results["refusal"] = str(error)
+    results["shrunk"] = sharded(SHARDS[rank], 30, trained=True)["rows"]
     results["replicated"] = replicated([rank])
     results["resumed"] = replicated([rank], resume=True)
     results["drifted"] = replicated([rank], drift=20.0 * rank)
@@ -124,9 +120,11 @@ def test_shards_share_one_budget_ranking_and_score_maximum(ranks):
     torch.testing.assert_close(sum(shard["factors"] for shard in shards), expected["factors"])
 
 
-def test_shards_land_on_a_distant_budget_and_refuse_one_that_they_pass_together(ranks):
+def test_shards_land_on_a_distant_budget_and_shrink_to_one_that_they_pass_together(ranks):
     assert sum(rank[500]["rows"].sum() for rank in ranks) == 500
-    assert all("60 Gaussians, more than the budget of 30" in rank["refusal"] for rank in ranks)
+    expected = sharded(slice(None), 30, trained=True)["rows"]
+    assert expected.sum() == 30
+    assert torch.equal(sum(rank["shrunk"] for rank in ranks), expected)
 
 
 def test_shards_thin_a_start_that_passes_the_budget_only_together(ranks):

@@ -11,7 +11,7 @@ def test_last_round_is_the_last_step_with_a_round(schedule):
     rounds = [step for step in range(100) if schedule.is_round(step)]
     if rounds:
         assert schedule.last_round() == rounds[-1]
-        assert schedule.target(rounds[-1], 7, 1000) == schedule.least_count(rounds[-1], 7, 1000) == 1000
+        assert schedule.target(rounds[-1], 7, 1000) == schedule.even_count(rounds[-1], 7, 1000) == 1000
     else:
         with pytest.raises(InputError, match="no refinement"):
             schedule.last_round()

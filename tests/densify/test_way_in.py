@@ -47,15 +47,6 @@ def test_a_start_within_the_budget_is_left_as_it_is():
     assert same(snapshot(model), before)
 
 
-@pytest.mark.parametrize("step", [5, 6, 20])
-def test_a_trained_model_above_the_budget_is_refused_and_left(step):
-    strategy, model = ScoreStrategy(budget=50, **ROUNDS), make_model(60)
-    before = snapshot(model)
-    with pytest.raises(InputError, match="60 Gaussians, more than the budget of 50"):
-        train_step(strategy, model, strategy.initialize_state(), step, 1.0)
-    assert same(snapshot(model), before)
-
-
 @pytest.mark.parametrize("steps", [1, 2, 7, 70])
 def test_a_short_run_of_known_length_ends_on_the_budget(steps):
     strategy, model = ScoreStrategy(budget=90, max_steps=steps), make_model(20)

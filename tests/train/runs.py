@@ -51,7 +51,7 @@ PINNED = {
 
 
 def config_for(dataset, out="unused", tuning=(), **flags):
-    flags = {"steps": 20, "budget": 400, "device": "cpu"} | flags
+    flags = {"steps": 20, "budget": 400, "device": "cpu", "background": "none", "exposure": "off"} | flags
     return TrainConfig(dataset=dataset, out=Path(out), tuning=PINNED | dict(tuning), **flags)
 
 

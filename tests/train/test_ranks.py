@@ -33,7 +33,9 @@ CASES = {
     "upgrad": {"steps": 24, "views_per_step": 2, "aggregator": "upgrad"},
     "default": {"steps": 24, "views_per_step": 2, "strategy": "gsplat-default"},
     "mcmc": {"steps": 24, "views_per_step": 2, "strategy": "gsplat-mcmc"},
+    "corrections": {"steps": 25, "views_per_step": 2, "exposure": "on", "refine_poses": True},
 }
+STOPPED = ("score", "default", "corrections")
 # What the second rank alone is given, and what both must then say.
 OTHER_FLAGS = {
     "saves": ({"save_every": 3}, "--save-every is not given on rank 0 and 3 on rank 1"),
@@ -94,7 +96,7 @@ def everything(rank, tiny, folder):
     """One pair of processes does all that needs no death, because starting them is what takes the time."""
     dist.init_process_group("gloo")
     seen = {name: len(run(tiny, folder / name, **flags)) for name, flags in CASES.items()}
-    for name in ("score", "default"):
+    for name in STOPPED:
         out = folder / f"{name}-stopped"
         events = train(config_for(tiny, out, **CASES[name]))
         for event in events:
@@ -147,7 +149,7 @@ def test_unevenly_shared_views_give_the_same_gradients_for_the_documented_bytes(
     )
 
 
-@pytest.mark.parametrize("name", ["score", "default"])
+@pytest.mark.parametrize("name", STOPPED)
 def test_a_signal_to_one_rank_stops_both_and_they_resume(pair, name):
     folder, seen = pair
     assert seen[0][f"{name}-stopped"] == seen[1][f"{name}-stopped"] == ("Interrupted", 10)

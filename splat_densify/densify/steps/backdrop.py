@@ -36,6 +36,8 @@ def backdrop_size(policy: Policy, stats: Statistics, alive: Tensor) -> int:
     schedule = policy.schedule
     if policy.budget is None or not schedule.is_first_round(stats.step) or schedule.is_last_round(stats.step):
         return 0
+    if policy.trained:  # it has its background
+        return 0
     room = min(policy.backdrop, policy.budget - stats.ranks.count(alive))
     return min(room, MOST) if room >= FEWEST else 0
 
@@ -70,8 +72,8 @@ def unused_backdrop(policy: Policy, stats: Statistics, context: Context) -> Tens
 
 
 def find_backdrop(policy: Policy, stats: Statistics, means: Tensor, scene_scale: float) -> Tensor:
-    """The rows that lie as far out as a backdrop would, for a host that has resumed without the state."""
-    if policy.backdrop < FEWEST or policy.schedule.is_first_round(stats.step):
+    """The rows that lie as far out as a backdrop would, in a model that was trained without this state."""
+    if policy.backdrop < FEWEST or (policy.schedule.is_first_round(stats.step) and not policy.trained):
         return torch.zeros_like(stats.broken)
     centre, distances = _centre_and_distances(means[~stats.broken], stats.ranks)
     return stats.ranks.agree((means - centre).norm(dim=1) > FAR * distances.median().clamp(min=scene_scale))

@@ -15,10 +15,13 @@ def limit_removal(
 
     The floor is a tenth of the rows that each shard had when the round began, and a tenth of the whole
     model's start count, so that many rounds cannot add up to a collapse either. The backdrop does not count.
+    It is never more than a tenth of the budget, to which a larger model has to shrink.
     """
     own = int(context.foreground.count_nonzero())
     for spread, count in (Spread(), own), (stats.ranks, context.start_count):
-        lacking = -(-count // ONE_IN) - spread.count(context.foreground & alive & ~doomed)
+        lacking = -(-min(count, context.ceiling) // ONE_IN) - spread.count(
+            context.foreground & alive & ~doomed
+        )
         if lacking > 0:
             doomed = doomed & ~spread.top(merit, context.foreground & doomed, lacking)
     return stats.ranks.agree(doomed)

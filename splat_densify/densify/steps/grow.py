@@ -33,7 +33,9 @@ def grow(
 ) -> Growth:
     """Of the `alive` rows: with a budget, the best by gradient / threshold, until the round's target is met.
 
-    `inserted` is the number of rows that the round adds in other ways.
+    With `sampling` s, that ratio is divided by Exponential(1)^s, which draws the parents without
+    replacement, in proportion to its power 1 / s. `inserted` is the number of rows that the round adds in
+    other ways.
     """
     spread, schedule = stats.ranks, policy.schedule
     if policy.budget is None:
@@ -43,12 +45,15 @@ def grow(
     count = spread.count(alive) + inserted
     target = schedule.target(stats.step, context.start_count, policy.budget)
     priority = torch.where(stats.footprint > policy.grow_scale2d, math.inf, stats.gradient / factor)
+    if policy.sampling:
+        draws = torch.empty_like(priority).exponential_(generator=stats.generator)
+        priority = priority / draws.clamp_(min=1e-12).pow_(policy.sampling)
     candidates = alive & (priority > 0)
     if schedule.is_last_round(stats.step) and spread.count(spread.agree(candidates)) == 0:
         priority, candidates = stats.opacity, alive  # nothing has a gradient, yet the budget must be met
     chosen = spread.agree(spread.top(priority, candidates, target - count))
     # Splitting each candidate once may be too slow to end on the budget: a small start, or few rounds.
-    least = min(target, schedule.least_count(stats.step, count, policy.budget))
+    least = min(target, schedule.even_count(stats.step, count, policy.budget))
     if (lacking := least - count - spread.count(chosen)) > 0:
         return Growth(torch.zeros_like(chosen), chosen, spread.share(lacking, chosen))
     split = spread.agree(chosen & _clone_or_split(policy, stats, chosen).split)

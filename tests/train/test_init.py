@@ -1,0 +1,113 @@
+"""Starting from a splat file."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from splat_densify.data.dataset import load_dataset
+from splat_densify.data.demo import write_demo_dataset
+from splat_densify.data.splats.ply import read_ply, write_ply
+from splat_densify.errors import InputError
+from splat_densify.kernels.threads import reserve_cores
+from splat_densify.train.alignment import frame_mismatch
+from splat_densify.train.evaluation import evaluate
+from tests.train.runs import moved, resume, run, run_until, trainer_for
+
+SHORT = {"steps": 60, "tuning": {"refine_every": 0.05}}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A dataset, and the folder of a run on it."""
+    folder = tmp_path_factory.mktemp("trained")
+    write_demo_dataset(folder / "dataset", size=48, views=12)
+    with reserve_cores(1):
+        run(folder / "dataset", folder / "run", steps=200, budget=600, tuning={"refine_every": 0.05})
+    return load_dataset(folder / "dataset"), folder / "run"
+
+
+def test_a_run_starts_as_the_file_and_keeps_its_count(trained):
+    dataset, source = trained
+    splats = read_ply(source / "splats.ply")
+    trainer = trainer_for(dataset, init=source, budget=None, tuning={"head_start": 0.5})
+    assert trainer.settings.budget == len(splats)
+    for name in ("means", "log_scales", "opacity_logits", "sh0", "shN"):
+        np.testing.assert_allclose(getattr(trainer.splats(), name), getattr(splats, name), atol=1e-5)
+
+
+def test_shrinking_beats_cutting_and_resumes_without_the_file(trained, tmp_path):
+    dataset, source = trained
+    splats = read_ply(source / "splats.ply")
+    write_ply(tmp_path / "start.ply", splats)
+    flags = {"init": tmp_path / "start.ply", "budget": 200, "recycle": 0.0, **SHORT}
+    finished = run(dataset.root, tmp_path / "whole", **flags)[-1]
+    counts = [line.gaussians for line in finished.history]
+    assert counts[0] == len(splats) > 500
+    assert counts[-1] == 200
+    assert len(set(counts)) > 5
+    cut = splats.select(np.argsort(-splats.opacity_logits - splats.log_scales.sum(1))[:200])
+    assert finished.metrics["psnr"] > evaluate(cut, dataset)["psnr"] + 1
+
+    run_until(12, dataset.root, tmp_path / "half", save_every=10, **flags)
+    (tmp_path / "start.ply").unlink()
+    resume(dataset.root, tmp_path / "half", init=tmp_path / "start.ply")
+    assert (tmp_path / "half/splats.ply").read_bytes() == (tmp_path / "whole/splats.ply").read_bytes()
+
+
+def test_another_tool_s_file_with_infinite_logits_and_broken_rows_trains(trained, tmp_path):
+    dataset, source = trained
+    splats = read_ply(source / "splats.ply").with_sh_degree(4)
+    splats.opacity_logits[:2], splats.means[2] = (np.inf, -np.inf), np.nan
+    write_ply(tmp_path / "other.ply", replace(splats, background=(9, 9, 9)))
+    trainer = trainer_for(dataset, init=tmp_path / "other.ply", budget=None, sh_degree=1, background="auto")
+    trainer.step()
+    assert (trainer.count, trainer.settings.background) == (len(splats) - 1, (9, 9, 9))
+    assert all(param.isfinite().all() for param in trainer.params.values())
+
+
+def test_a_georeferenced_file_fits_its_dataset(trained, tmp_path):
+    dataset, source = trained
+    shift = np.array([4e6, -2e6, 3e6])
+    far = load_dataset(moved(dataset.root, tmp_path / "far", shift))
+    write_ply(tmp_path / "far.ply", replace(read_ply(source / "splats.ply"), offset=shift))
+    scores = evaluate(trainer_for(far, init=tmp_path / "far.ply", budget=None).splats(), far)
+    assert scores["psnr"] == pytest.approx(
+        evaluate(read_ply(source / "splats.ply"), dataset)["psnr"], abs=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda means: means + 50,
+        lambda means: means + np.array([0.6, 0.4, 0]),
+        lambda means: means * 0.4,
+        Rotation.from_euler("x", 90, degrees=True).apply,
+    ],
+    ids=["far away", "shifted", "scaled", "turned"],
+)
+def test_another_frame_is_refused_before_anything_is_written(trained, tmp_path, change):
+    dataset, source = trained
+    splats = read_ply(source / "splats.ply")
+    write_ply(tmp_path / "moved.ply", replace(splats, means=change(splats.means)))
+    with pytest.raises(InputError, match=r"moved\.ply seems to lie in another frame"):
+        run(dataset.root, tmp_path / "out", init=tmp_path / "moved.ply")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_right_frame_passes_also_cropped_or_without_points(trained):
+    dataset, source = trained
+    splats, bare = read_ply(source / "splats.ply"), replace(dataset, points=np.zeros((0, 3)))
+    for each in splats, splats.select(splats.means[:, 0] > 0):
+        assert frame_mismatch(each, dataset) is frame_mismatch(each, bare) is None
+
+
+def test_the_start_is_never_erased_nor_left_above_the_budget(trained, tmp_path):
+    dataset, source = trained
+    with pytest.raises(InputError, match="--overwrite would erase --init"):
+        run(dataset.root, source, init=source / "splats.ply", overwrite=True)
+    with pytest.raises(InputError, match="cannot shrink"):
+        run(dataset.root, tmp_path, init=source, budget=100, strategy="gsplat-mcmc")
+    assert (source / "splats.ply").exists()
