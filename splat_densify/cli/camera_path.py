@@ -53,8 +53,8 @@ def tour(
     along = np.linspace(0, stops[-1], _SAMPLES, endpoint=not closed)
     turned = Slerp(stops, Rotation.from_matrix(rotations[order]))(along).as_matrix()
     placed = np.column_stack([np.interp(along, stops, axis) for axis in eyes[order].T])
-    # Over about one photo's spacing, or a second of the film, but not so far that an orbit shrinks.
-    width = min(max(np.median(moves), 0.3, stops[-1] / 60), 0.6, stops[-1] / 12) * _SAMPLES / stops[-1]
+    # Over at least one photo's spacing, but not so far that an orbit shrinks.
+    width = min(max(np.median(moves), 0.3), 0.6, stops[-1] / 12) * _SAMPLES / stops[-1]
     turned, placed = (
         gaussian_filter1d(values, width, axis=0, mode="wrap" if closed else "nearest")
         for values in (turned, placed)

@@ -12,6 +12,7 @@ from splat_densify.cli.camera_path import CameraPath
 from splat_densify.cli.cameras import centred_lens, posed
 from splat_densify.cli.framing import Framing
 from splat_densify.data.splats import Splats
+from splat_densify.train.evaluation import display
 from splat_densify.train.frame import Frame, evenly_spaced
 from splat_densify.train.model import draw, from_splats
 from splat_densify.train.views import View
@@ -37,10 +38,9 @@ class Film:
 
     def colors(self) -> Iterator[np.ndarray]:
         """uint8 [H, W, 3] for each frame, on the background that the Gaussians were trained on."""
-        background = torch.tensor(self._splats.background, device=self._device) / 255
         for index in range(len(self._shot.path.eyes)):
-            image, alpha, _ = draw(self._gaussians, self._view(index), antialiased=self._splats.antialiased)
-            yield ((image + (1 - alpha[0]) * background).clamp(0, 1) * 255).round().byte().cpu().numpy()
+            image = display(self._gaussians, self._view(index), self._splats.antialiased)
+            yield (image * 255).round().byte().cpu().numpy()
 
     def depths(self) -> Iterator[np.ndarray]:
         """The same in false colour, from red for near to blue for far, on one scale. Nothing is black."""
@@ -68,4 +68,5 @@ class Film:
         matrices = posed(shot.path.rotations[index], eye), centred_lens(focal, focal, shot.width, shot.height)
         viewmat, K = (torch.tensor(matrix[None], dtype=torch.float32) for matrix in matrices)
         no_photo = torch.empty(shot.height, shot.width, 0)
-        return View(viewmat, K, no_photo, valid=None, alpha=None, importance=None).to(self._device)
+        background = torch.tensor([self._splats.background]) / 255
+        return View(viewmat, K, no_photo, None, None, None, background=background).to(self._device)

@@ -49,6 +49,9 @@ def frame(splats: Splats, cameras: Sequence[Camera]) -> Framing:
     _, down, forward = rotation = camera.world_to_camera[:3, :3]
     eye = camera.center - splats.offset
     distance = depth_ahead((points - eye) @ rotation.T)
+    # Cameras that circle a subject are aimed at its middle, which is a better pivot than its near side.
+    if (focus := _focus(cameras)) is not None and 0.5 < (focus - camera.center) @ forward / distance < 2:
+        distance = (focus - camera.center) @ forward
     target = eye + distance * forward
     # A vertical view has no heading. Lean it, so that the photo's top stays on top.
     if abs(forward @ up) > 0.99:
@@ -67,6 +70,14 @@ def up_direction(cameras: Sequence[Camera]) -> np.ndarray:
     top = top - (1 - np.linalg.norm(top)) * forward.mean(axis=0)
     up = np.linalg.solve(right.T @ right / len(right) + 0.01 * np.eye(3), top)
     return _unit(up) if np.linalg.norm(up) > 1e-6 else -down[0]
+
+
+def _focus(cameras: Sequence[Camera]) -> np.ndarray | None:
+    """The point nearest to all the cameras' axes, if they come from well apart."""
+    across = np.array([np.eye(3) - np.outer(*[camera.world_to_camera[2, :3]] * 2) for camera in cameras])
+    if np.linalg.eigvalsh(across.mean(axis=0))[0] < 0.1:
+        return None
+    return np.linalg.solve(across.sum(axis=0), np.einsum("cij,cj->i", across, [c.center for c in cameras]))
 
 
 def _first_typical(cameras: Sequence[Camera], up: np.ndarray, middle: np.ndarray) -> Camera:

@@ -9,7 +9,7 @@ from splat_densify.train.events import Preview
 from splat_densify.train.frame import evenly_spaced
 from splat_densify.train.model import draw
 from splat_densify.train.trainer import Trainer
-from splat_densify.train.views import View, load_view
+from splat_densify.train.views import View
 
 _PREVIEWS = 4
 _LEAST_ALPHA = 0.05
@@ -23,7 +23,7 @@ def previews(trainer: Trainer, scores: Mapping[str, Mapping[str, float]]) -> tup
     indices = sorted(psnrs, key=psnrs.__getitem__) or evenly_spaced(dataset.train, _PREVIEWS)
     if len(indices) > _PREVIEWS:
         indices = [*indices[:2], indices[len(indices) // 2], indices[-1]]
-    views = {index: load_view(dataset, trainer.frame, index).to(trainer.device) for index in indices}
+    views = {index: trainer.view(index) for index in indices}
     return tuple(_preview(trainer, index, view) for index, view in views.items() if has_pixels(view.valid))
 
 
@@ -40,7 +40,7 @@ def _preview(trainer: Trainer, index: int, view: View) -> Preview:
     return Preview(
         camera=index,
         name=trainer.dataset.cameras[index].name,
-        photo=photo.rgb,
+        photo=view.rgb.cpu().numpy(),  # in front of the background, if it has alpha
         render=(image * 255).round().byte().cpu().numpy(),
         valid=photo.valid,
         psnr=scores["psnr"],

@@ -5,7 +5,7 @@ from functools import wraps
 
 import pytest
 
-from splat_densify.cli import train
+from splat_densify.cli import inspect, train
 from splat_densify.cli.report.advice import Run, advise
 from splat_densify.train.events import Progress
 
@@ -50,9 +50,12 @@ def test_a_sound_run_is_only_told_how_to_share(advice):
         ({"gaussians": 10**6}, "--budget 150000"),
     ],
 )
-def test_each_figure_gets_its_own_advice(advice, figures, flags):
+def test_each_figure_gets_its_own_advice_with_real_flags(advice, cli, monkeypatch, figures, flags):
     first, _ = advice(**figures).values()
     assert flags in first
+    for command in train, inspect:
+        monkeypatch.setattr(command, "run", wraps(command.run)(lambda *_, **__: None))
+    assert cli(*shlex.split(first)[1:])[0] == 0
 
 
 def test_a_correction_that_was_on_is_not_advised(advice):

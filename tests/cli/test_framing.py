@@ -43,3 +43,9 @@ def test_an_odd_first_photo_does_not_give_the_first_view():
     from_below, astray = camera(TILT, [0, -4, -3], 0, -37), camera(TILT, [0, -4.3, 2.5], 40, 30)
     cameras = [from_below, astray, *orbit(TILT)]
     np.testing.assert_allclose(frame(cloud(), cameras).eye, cameras[2].center)
+
+
+def test_an_orbit_turns_about_the_subjects_middle_and_not_its_near_side():
+    cameras = orbit(TILT)
+    near_side = cloud().means / 10 + cameras[0].center / 5
+    assert np.linalg.norm(frame(balls(near_side), cameras).target) < 1e-6

@@ -53,6 +53,7 @@ def test_it_opens_offline_and_shows_what_we_render(browser, cli, page, tmp_path)
     assert [text for text in errors if "computeBoundingSphere" not in text] == []  # viser's, on any scene
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pointer", ["mouse", "touch"])
 def test_it_stands_upright_and_orbits(browser, page, pointer):
     from selenium.webdriver.common.actions.action_builder import ActionBuilder

@@ -12,7 +12,9 @@ from splat_densify.cli.report.charts import rates_chart
 from splat_densify.cli.report.maps import Scale, error_map, mark
 from splat_densify.cli.report.markup import tag
 from splat_densify.cli.report.page import write_report
+from splat_densify.train.config import TrainConfig
 from splat_densify.train.events import Preview, Progress
+from splat_densify.train.run import train
 from tests.cli.rigs import facing
 from tests.cli.screens import screen
 
@@ -133,3 +135,10 @@ def test_a_position_is_marked_where_the_camera_sees_it():
         np.zeros((50, 50, 3), np.uint8), facing(np.eye(3))[0], np.array([up_and_right, behind]), "red"
     )
     assert np.argwhere(marked[..., 0]).tolist() == [[20, 35]]
+
+
+def test_previews_are_on_the_runs_background(tiny_dataset, tmp_path):
+    config = TrainConfig(dataset=tiny_dataset, out=tmp_path, steps=1, budget=20, background="white")
+    *_, finished = train(config)
+    for preview in finished.previews:
+        assert preview.psnr == pytest.approx(finished.metrics["photos"][preview.name]["psnr"], abs=0.01)

@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any
 
 from splat_densify.cli.console import PROGRAM
+from splat_densify.train.background import background_name
 from splat_densify.train.config import MAX_GAUSSIANS, TrainConfig, flag
 from splat_densify.train.events import Finished, Started
 
@@ -46,9 +47,11 @@ class Run:
         for field in fields(TrainConfig):  # A resumed run was given its flags earlier.
             stored = self.config.get(field.name, field.default)
             if stored != field.default and (
-                type(stored) is type(field.default) or field.name in ("model", "masks", "importance")
+                type(stored) is type(field.default) or field.name in ("model", "masks", "importance", "init")
             ):
                 flags[field.name] = stored
+        if background := self.started.settings.background:
+            flags["background"] = background_name(background)
         words = ["--out", f"{self.finished.out.resolve()}-{label}"]
         for name, value in {**flags, **self.given, **changes}.items():
             if name not in _NOT_REPEATED and value is not None:

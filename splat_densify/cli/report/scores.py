@@ -10,6 +10,7 @@ from splat_densify.cli.report.maps import Scale, error_map
 from splat_densify.cli.report.markup import Markup, tag
 from splat_densify.cli.report.rows import heads, row
 from splat_densify.data.wording import counted
+from splat_densify.train.background import background_name
 
 
 def header(title: str, run: Run) -> Markup:
@@ -17,8 +18,7 @@ def header(title: str, run: Run) -> Markup:
     dataset, root = started.dataset, started.dataset.root.resolve()
     source = f"{root.parent.name}/{root.name}" if root.name in ("dataset", "data", "colmap") else root.name
     largest = max(dataset.cameras, key=lambda camera: camera.width * camera.height)
-    color = run.finished.splats.background
-    background = {(0, 0, 0): "black", (255, 255, 255): "white"}.get(color, "#" + bytes(color).hex())
+    background = background_name(run.finished.splats.background)
     limit = f"budget {run.cap:,}" if run.cap else f"peak {metrics['peak_gaussians']:,}"
     tiles = [
         *_score_tiles(run),
