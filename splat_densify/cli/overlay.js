@@ -5,7 +5,7 @@
   const label = document.body.appendChild(document.createElement("div"));
   label.id = "splat-densify";
   label.style.cssText = `
-    position: fixed; left: 12px; top: 12px; z-index: 5; max-width: calc(100vw - 84px); padding: 6px 12px;
+    position: fixed; left: 12px; bottom: 12px; z-index: 5; max-width: calc(100vw - 48px); padding: 6px 12px;
     border-radius: 8px; background: #000a; color: #fff; font: 13px/1.5 system-ui, sans-serif;
     overflow-wrap: anywhere; pointer-events: none`;
   const [title, status, hint] = ["b", "span", "div"].map((tag) => label.appendChild(document.createElement(tag)));

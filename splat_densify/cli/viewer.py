@@ -48,6 +48,7 @@ class Viewer:
         self._call(read_script("shader.js"))
         server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
         server.scene.configure_environment_map(None)  # Unused, and viser dims the page until it has loaded.
+        self._caption = server.gui.add_markdown("Waiting for Gaussians.")  # A page lacks this panel.
 
     @property
     def url(self) -> str:
@@ -85,7 +86,8 @@ class Viewer:
     def remark(self, remark: str) -> None:
         """Show it after the scene's name and count."""
         if self._framing is not None:
-            self._call("showSplatStatus", f"{self._count:,} Gaussians{remark}")
+            self._caption.content = status = f"{self._count:,} Gaussians{remark}"
+            self._call("showSplatStatus", status)
 
     def follow(self, snapshot: Callable[[], Splats], remark: str) -> None:
         """Update a connected browser, at most once a second and using at most a tenth of the run's time."""
