@@ -2,11 +2,12 @@
 
 `DefaultStrategy` has no cap, so it runs first, with absgrad, and its final count is the others' budget.
 Without absgrad it cannot be given a count either, so its threshold is searched until it lands near. That
-takes several runs, so it gets one seed.
+takes several runs, so it gets one seed, and only with --standard.
 """
 
 from pathlib import Path
 from statistics import fmean, stdev
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
@@ -16,15 +17,17 @@ from splat_densify.files import atomic_write
 from splat_densify.train.tuning import Tuning
 
 ABSGRAD, PLAIN, MCMC, OURS = "gsplat-absgrad", "gsplat-default", "gsplat-mcmc", "score"
-START_BUDGET = 20_000  # for DefaultStrategy, a budget only thins the start cloud
-# The optimiser of gsplat's simple_trainer.py.
+START_BUDGET = 10_000  # for DefaultStrategy, a budget only thins the start cloud
+# The optimiser and the loss of gsplat's simple_trainer.py.
 STOCK_ADAM: Flags = {
     "optimizer": "adam",
     "schedule": "exponential",
     "opacity_head": False,
+    "exposure": "off",
     "tuning": {
         **{name: getattr(Tuning, name) for name in vars(Tuning()) if name.endswith("_rate")},
         **{"means_decay": 0.01, "decay": 1.0, "average_last": 0.0, "mcmc_noise": 0.2 * Tuning.mcmc_noise},
+        **{"depth_weight": 0.0, "coarse_until": 0.0},
     },
 }
 RECIPES = {
@@ -35,6 +38,11 @@ RECIPES = {
 }
 
 Results = dict[str, list[Metrics]]  # by strategy, one for each seed
+
+
+class Seeds(NamedTuple):
+    ours: int
+    baselines: int
 
 
 def standard_recipe(scene: str) -> Flags:
@@ -48,6 +56,11 @@ def standard_recipe(scene: str) -> Flags:
 def _flags(strategy: str, protocol: Flags, *more: Flags) -> Flags:
     start = {} if "recipe" in protocol else {"budget": START_BUDGET}
     return merged({"strategy": strategy}, start, protocol, *more)
+
+
+def at_equal_count(runner: Runner, scene: str, size: Flags) -> Flags:
+    """The flags of our run in the headline, whose budget is the count that `gsplat-absgrad` ends on."""
+    return size | {"budget": runner.run(scene, _flags(ABSGRAD, size))["gaussians"]}
 
 
 def _plain_threshold(runner: Runner, scene: str, protocol: Flags, count: int) -> Flags:
@@ -74,22 +87,20 @@ def _in_place_of(run: Metrics) -> Flags:
 
 
 def _equal_count(
-    runner: Runner, scene: str, protocol: Flags, seeds: int, strategies: tuple[str, ...], in_place: bool
+    runner: Runner, scene: str, protocol: Flags, seeds: Seeds, strategies: tuple[str, ...], in_place: bool
 ) -> Results:
     """With `in_place`, ours gets the start and the rounds of the first run, as after the one-line edit."""
-    first = each(lambda seed: runner.run(scene, _flags(ABSGRAD, protocol, {"seed": seed})), range(seeds))
+    first = each(lambda s: runner.run(scene, _flags(ABSGRAD, protocol, {"seed": s})), range(seeds.baselines))
 
     def follow(strategy: str) -> list[Metrics]:
         if strategy == PLAIN:
-            matches = [_plain_threshold(runner, scene, protocol, first[0]["gaussians"])]
-        elif strategy == OURS and in_place:
-            matches = [_in_place_of(run) for run in first]
+            match, count = _plain_threshold(runner, scene, protocol, first[0]["gaussians"]), 1
         else:
-            matches = [{"budget": run["gaussians"]} for run in first]
-        return each(
-            lambda s: runner.run(scene, _flags(strategy, protocol, matches[s], {"seed": s})),
-            range(len(matches)),
-        )
+            match = (
+                _in_place_of(first[0]) if strategy == OURS and in_place else {"budget": first[0]["gaussians"]}
+            )
+            count = seeds.ours if strategy == OURS else seeds.baselines
+        return each(lambda s: runner.run(scene, _flags(strategy, protocol, match, {"seed": s})), range(count))
 
     return {ABSGRAD: first, **dict(zip(strategies, each(follow, strategies), strict=True))}
 
@@ -99,18 +110,14 @@ def _table(results: dict[str, Results]) -> str:
     for scene, by_strategy in results.items():
         for strategy, runs in by_strategy.items():
             spread = f" ± {stdev(run['psnr'] for run in runs):.2f}" if len(runs) > 1 else ""
-            memory = "peak_gpu_memory_mb" if "peak_gpu_memory_mb" in runs[0] else "peak_memory_mb"
-            sizes = (
-                f"{mean(runs, key):,.0f}" for key in ("gaussians", "peak_gaussians", "train_seconds", memory)
-            )
-            rows.append(
-                [scene, strategy, f"{mean(runs, 'psnr'):.2f}{spread}", f"{mean(runs, 'ssim'):.4f}", *sizes]
-            )
+            scores = f"{mean(runs, 'psnr'):.2f}{spread}", f"{mean(runs, 'ssim'):.4f}"
+            solidity = "" if runs[0]["solidity"] is None else f"{mean(runs, 'solidity'):.3f}"
+            rows.append([scene, strategy, *scores, solidity, f"{mean(runs, 'gaussians'):,.0f}"])
         theirs = [runs for strategy, runs in by_strategy.items() if strategy != OURS]
         leads.append([mean(by_strategy[OURS], k) - max(mean(r, k) for r in theirs) for k in ("psnr", "ssim")])
     listed = ", ".join(f"{scene} {lead[0]:+.2f}" for scene, lead in zip(results, leads, strict=True))
     psnr, ssim = (fmean(column) for column in zip(*leads, strict=True))
-    table = markdown(["scene", "strategy", "PSNR", "SSIM", "Gaussians", "peak", "seconds", "peak MiB"], rows)
+    table = markdown(["scene", "strategy", "PSNR", "SSIM", "solidity", "Gaussians"], rows)
     summary = f"{listed}; mean {psnr:+.2f} dB, SSIM {ssim:+.4f}"
     return f"{table}\n\nLead over each scene's best gsplat strategy: {summary}."
 
@@ -118,7 +125,7 @@ def _table(results: dict[str, Results]) -> str:
 def _compare(
     runner: Runner,
     protocols: dict[str, Flags],
-    seeds: int,
+    seeds: Seeds,
     strategies: tuple[str, ...],
     in_place: bool = False,
 ) -> str:
@@ -128,11 +135,11 @@ def _compare(
     return _table(dict(zip(protocols, results, strict=True)))
 
 
-def headline(runner: Runner, protocols: dict[str, Flags], seeds: int) -> str:
-    return _compare(runner, protocols, seeds, (PLAIN, MCMC, OURS))
+def headline(runner: Runner, protocols: dict[str, Flags], seeds: Seeds, plain: bool) -> str:
+    return _compare(runner, protocols, seeds, (PLAIN, MCMC, OURS) if plain else (MCMC, OURS))
 
 
-def stock_adam(runner: Runner, size: Flags, seeds: int) -> str:
+def stock_adam(runner: Runner, size: Flags, seeds: Seeds) -> str:
     """What the one-line edit gives."""
     return _compare(
         runner, dict.fromkeys(runner.scenes, size | STOCK_ADAM), seeds, (MCMC, OURS), in_place=True
@@ -141,12 +148,12 @@ def stock_adam(runner: Runner, size: Flags, seeds: int) -> str:
 
 def long_run(runner: Runner, scene: str, size: Flags) -> str:
     protocol = {
-        "steps": 5 * size["steps"],
-        "max_size": size["max_size"] * 81 // 40,
-        "budget": 3 * START_BUDGET,
+        "steps": 10 * size["steps"],
+        "max_size": size["max_size"] * 81 // 25,
+        "budget": 6 * START_BUDGET,
         "tuning": {"grow_gradient": 0.004},  # keeps the count at what a CPU trains in minutes
     }
-    return _compare(runner, {scene: protocol}, 1, (MCMC, OURS))
+    return _compare(runner, {scene: protocol}, Seeds(1, 1), (MCMC, OURS))
 
 
 def curve(runner: Runner, scene: str, size: Flags) -> str:

@@ -8,7 +8,7 @@ from PIL import Image
 from benchmarking.runs import Flags, Runner, each, markdown
 from splat_densify.data.dataset import Dataset, load_dataset
 
-BUDGET = 15_000
+BUDGET = 5_000
 RADIUS = 0.2  # of the ball, in image widths at its median distance
 
 

@@ -10,9 +10,12 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 import torch
 
+from splat_densify import ScoreStrategy
+from splat_densify.train import densifier
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.events import Finished
 from splat_densify.train.run import train
@@ -23,8 +26,15 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 
-def _train(config: TrainConfig, threads: int) -> None:
+UNCAPPED = "uncapped"  # a flag of the benchmark alone: the budget only thins the start, and thresholds decide
+
+
+def _train(config: TrainConfig, threads: int, uncapped: bool) -> None:
     torch.set_num_threads(threads)
+    if uncapped:  # the process ends with this run
+        patch.object(
+            densifier, "ScoreStrategy", lambda **fields: ScoreStrategy(**fields | {"budget": None})
+        ).start()
     *_, last = train(config)
     if not isinstance(last, Finished):
         raise KeyboardInterrupt
@@ -62,14 +72,18 @@ class Runner:
         """A fresh process makes the run's memory peak its own."""
         if not (folder / "metrics.json").exists():
             flags = {**flags, "device": self._device, "resume": (folder / "checkpoint.pt").exists()}
-            config = TrainConfig(dataset=self.scenes[scene], out=folder, **flags)
+            uncapped = flags.pop(UNCAPPED, False)
+            config = TrainConfig(**{"dataset": self.scenes[scene], "out": folder, **flags})
             with ProcessPoolExecutor(1, self._context) as process:
-                process.submit(_train, config, self._threads).result()
+                process.submit(_train, config, self._threads, uncapped).result()
         metrics = json.loads((folder / "metrics.json").read_text())
         print(
             f"{scene}/{folder.name}: {metrics['psnr']:.2f} dB, {metrics['gaussians']:,} Gaussians", flush=True
         )
-        return metrics | {"tuning": json.loads((folder / "config.json").read_text())["tuning"]}
+        return metrics | {
+            "folder": folder,
+            "tuning": json.loads((folder / "config.json").read_text())["tuning"],
+        }
 
 
 def each(work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:

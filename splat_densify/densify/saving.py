@@ -19,6 +19,7 @@ _FORMAT_1 = (
 # are frozen: they let an old run go on as it would have, whatever a new run starts with.
 _ADDED: dict[int, dict[str, Any]] = {
     2: {"backdrop": 0.0, "highest_opacity": 0.0},
+    3: {"cover": 0.0},
 }
 FORMAT = max(_ADDED)
 

@@ -41,6 +41,8 @@ COLUMNS = {
     # 1 for the rows of the backdrop, and for those of them that no view has had in its frame yet.
     "backdrop": Column("never", "all"),
     "unseen": Column("never", "all"),
+    # Above 0 for a row that has mostly lain behind the scene; see `cover.py`.
+    "cover": Column("mean", "nothing"),
 }
 VALUES = ("scene_scale", "seed", "start_count", "highest_opacity", "non_finite", "last_round")
 

@@ -1,5 +1,6 @@
 """What a round reads from the model and the state."""
 
+import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,13 +43,14 @@ class Context(NamedTuple):
 
     total: int  # Gaussians of the whole model, on all shards
     start_count: int  # the same before the first round
-    ceiling: int  # the budget; without one, `total`
+    ceiling: int  # the budget; without one, more than any count
     mean_opacity: float  # of the whole model's foreground
     highest_opacity: float  # the highest mean that any round has found, this one included
     scene_scale: float
     logit_scale: Tensor | float
     foreground: Tensor  # [N] bool: the finite rows outside the backdrop; failing those, all finite rows
     unseen: Tensor  # [N] bool: rows of the backdrop that no view before this round had in its frame
+    covered: Tensor  # [N] bool: rows of the backdrop that this round's views had behind the scene
 
 
 def read_context(state: State, stats: Statistics, budget: int | None = None) -> Context:
@@ -60,13 +62,14 @@ def read_context(state: State, stats: Statistics, budget: int | None = None) -> 
     return Context(
         total=total,
         start_count=state.get("start_count", total),
-        ceiling=total if budget is None else budget,
+        ceiling=sys.maxsize if budget is None else budget,
         mean_opacity=opacity,
         highest_opacity=max(opacity, state.get("highest_opacity", 0.0)),
         scene_scale=state["scene_scale"],
         logit_scale=logit_scale(state),
         foreground=foreground,
         unseen=state["unseen"] > 0,
+        covered=(state["cover"] > 0) & ~foreground & ~stats.broken,
     )
 
 

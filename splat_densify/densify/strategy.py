@@ -9,6 +9,7 @@ from gsplat.strategy import DefaultStrategy
 from torch import Tensor
 
 from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
+from splat_densify.densify import cover
 from splat_densify.densify.blend import BlendWeights, default_blend
 from splat_densify.densify.checks import check_fields, warn_of_idle_fields
 from splat_densify.densify.defaults import following, is_given
@@ -24,7 +25,7 @@ from splat_densify.densify.scores import NAMED_SCORES, Score, check_fed, needs
 from splat_densify.densify.shortfall import note_progress
 from splat_densify.densify.state import SUMS, add_score_sums, pool_columns, restart_columns, start_columns
 from splat_densify.densify.statistics import read_context, read_statistics
-from splat_densify.densify.steps.backdrop import find_backdrop
+from splat_densify.densify.steps.backdrop import FEWEST, find_backdrop
 from splat_densify.densify.thinning import START_SHARE, thin
 from splat_densify.densify.views import ABSGRAD_RATIO, add_views, retain_gradients
 from splat_densify.errors import InputError
@@ -83,6 +84,8 @@ class ScoreStrategy(DefaultStrategy):
     """With a budget, how much chance there is in the choice of which Gaussians grow; 0 takes the best."""
     trained: bool = False
     """Whether the run starts from a trained model, which is shrunk where a start cloud would be thinned."""
+    solid: bool = True
+    """Remove the backdrop where it lies behind the scene, which would otherwise stay see-through."""
 
     def __post_init__(self) -> None:
         if self.ranks == "sharded":
@@ -91,7 +94,7 @@ class ScoreStrategy(DefaultStrategy):
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         """A strategy that an earlier version pickled gets, for each newer field, what keeps its ways."""
-        self.__dict__.update({"max_steps": None, "sampling": 0.0, "trained": False, **stored})
+        self.__dict__.update({"max_steps": None, "sampling": 0.0, "trained": False, "solid": False, **stored})
 
     def initialize_state(
         self,
@@ -139,6 +142,9 @@ class ScoreStrategy(DefaultStrategy):
                 warn_of_idle_fields(self)
             state["rows"] = count
         retain_gradients(info, self.key_for_gradient)
+        if step % cover.EVERY == 0 and self._judges_backdrop(state, step) and "means2d" in info:
+            self._start_columns(params, state)
+            cover.add_cover(state, info)
 
     def step_post_backward(
         self,
@@ -219,6 +225,10 @@ class ScoreStrategy(DefaultStrategy):
     def load_state_dict(self, state: State, saved: dict[str, Any]) -> None:
         """Restore `saved` into a state from `initialize_state`. It may be older, and on any device."""
         load_state(state, saved)
+
+    def _judges_backdrop(self, state: State, step: int) -> bool:
+        has_one = "start_count" in state and self.backdrop * (self.budget or 0) >= FEWEST
+        return self.solid and has_one and step < self._schedule.stop
 
     def _above_budget(self, params: Params, state: State, step: int) -> bool:
         """Also notes since which step. It communicates in its first call only, which all ranks make."""

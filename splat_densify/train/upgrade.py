@@ -24,7 +24,7 @@ OLD_VALUES: dict[str, dict[str, Any]] = {
         **{"axes_power": 0.0, "depth_weight": 0.0, "empty_weight": 0.0, "coarse_until": 0.0},
         **{"exposure_rate": 0.0, "poses_rate": 0.0, "poses_start": 0.0, "correction_decay": 1.0},
     },
-    "strategy_fields": {"sampling": 0.0},  # of `ScoreStrategy`
+    "strategy_fields": {"sampling": 0.0, "solid": False},  # of `ScoreStrategy`
 }
 """For each field added since the first release, the value that does what runs did before the field existed.
 

@@ -7,7 +7,14 @@ from splat_densify.render import rasterization
 
 ONE_RADIUS = gsplat.__version__.startswith("1.4")
 WIDTH, HEIGHT = 64, 48
-EVERY_STEP = {"refine_start_iter": 0, "refine_every": 1, "refine_stop_iter": 2, "reset_every": 0}  # one round
+# One round, which leaves nothing to chance.
+EVERY_STEP = {
+    "refine_start_iter": 0,
+    "refine_every": 1,
+    "refine_stop_iter": 2,
+    "reset_every": 0,
+    "sampling": 0,
+}
 
 
 def make_model(count, device="cpu", seed=0, opacity_shape=(), optimizer=torch.optim.Adam):
@@ -82,19 +89,19 @@ def render(
     pull = torch.stack([0.6 * gradient / WIDTH, -0.8 * gradient / HEIGHT], -1) * 2 / cameras
     means2d = params["means"][:, :2].expand(*shape, 2) * 1
     opacities = torch.sigmoid(logits if head is None else head(logits)).expand(shape)
-    radii, ids = torch.stack([radii, radii], -1), None
+    radii, camera_ids, ids = torch.stack([radii, radii], -1), None, None
     if packed:
         where = (radii[..., 0] > 0).nonzero(as_tuple=True)
         means2d, opacities, radii, pull, sensitivity = (
             values[where] for values in (means2d, opacities, radii, pull, sensitivity)
         )
-        ids = where[1]
+        camera_ids, ids = where
     if ONE_RADIUS:
         radii = radii[..., 0]
     if absgrad:
         means2d.absgrad = pull.abs()
     info = {key: means2d, "opacities": opacities, "radii": radii, "gaussian_ids": ids}
-    info.update(width=WIDTH, height=HEIGHT, n_cameras=cameras)
+    info.update(width=WIDTH, height=HEIGHT, n_cameras=cameras, camera_ids=camera_ids)
     return info, (means2d * pull).sum() - (opacities / opacities.detach() * sensitivity).sum() / cameras
 
 

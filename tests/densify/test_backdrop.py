@@ -5,9 +5,9 @@ import torch
 from gsplat.utils import normalized_quat_to_rotmat
 
 from splat_densify import ScalarScale, ScoreStrategy
-from tests.densify.hosts import EVERY_STEP, Scene, make_model, noise, train_step
+from tests.densify.hosts import EVERY_STEP, HEIGHT, WIDTH, Scene, make_model, noise, render, train_step
 
-FIELDS = {**EVERY_STEP, "refine_stop_iter": 4, "budget": 1000, "backdrop": 0.1, "fade": 0, "recycle": 0}
+FIELDS = {**EVERY_STEP, "refine_stop_iter": 4, "budget": 1000, "backdrop": 0.1, "recycle": 0, "solid": False}
 
 
 def far(model):
@@ -95,3 +95,23 @@ def test_a_host_that_resets_opacity_keeps_the_shell_and_prunes_the_other_giants(
             model[0]["opacities"].data[~far(model)] = 2  # as training does after a reset
     assert far(model).sum() == 100
     assert not (model[0]["ids"] == 7).any()
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("solid", [True, False])
+def test_the_shell_is_removed_behind_the_scene_and_kept_beside_it(packed, solid, device):
+    """The scene fills a strip at the left of both images, and half of the shell is projected there too."""
+    strategy = ScoreStrategy(**FIELDS | {"refine_stop_iter": 9, "solid": solid})
+    model, state = make_model(300, device), strategy.initialize_state(10.0)
+    train_step(strategy, model, state, 1, 1.0)
+    middle = model[0]["means"][far(model), 2].mean()
+    beside = far(model) & (model[0]["means"][:, 2] > middle)
+    info, loss = render(model[0], torch.stack([~far(model)] * 2), packed=packed)
+    centres = torch.stack([noise(model, 1) * WIDTH / 12 + beside * WIDTH / 2, noise(model, 2) * HEIGHT], 1)
+    info["means2d"].data.copy_(centres.repeat(2, 1) if packed else centres)
+    strategy.step_pre_backward(*model, state, 4, info)
+    loss.backward()
+    strategy.step_post_backward(*model, state, 4, info)
+    heights = model[0]["means"][far(model), 2]
+    assert (heights > middle).sum() == beside.sum()
+    assert bool((heights < middle).any()) != solid

@@ -48,6 +48,7 @@ def troubled_round(strategy, model, state, step, mishap):
             "fade": st.sampled_from([0, 0.3, 0.99]),
             "split": st.sampled_from(["long-axis", "classic"]),
             "reset_every": st.sampled_from([0, 1, 2]),
+            "sampling": st.sampled_from([0, 1]),
         }
     ),
 )
@@ -104,6 +105,7 @@ def test_a_plan_changes_nothing_and_can_be_repeated(monkeypatch):
         return edits[0]
 
     fields = {"budget": 300, "score": "random", "split": "classic", "backdrop": 0.3, "refine_stop_iter": 3}
+    fields |= {"fade": 0.3, "sampling": 0.5}
     strategy, model, edits = ScoreStrategy(**EVERY_STEP | fields), make_model(50), []
     state = strategy.initialize_state()
     monkeypatch.setattr(hooks, "plan", plan_twice)

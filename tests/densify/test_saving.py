@@ -5,9 +5,10 @@ import torch
 import yaml
 
 from splat_densify import ScoreStrategy
+from splat_densify.densify.saving import FORMAT
 from splat_densify.densify.state import COLUMNS, VALUES
 from splat_densify.errors import InputError
-from tests.densify import format2
+from tests.densify import later_formats
 from tests.densify.format1 import FOLDER, RUNS, SAVED_AT, SCHEDULE, STEPS, blend, run
 from tests.densify.hosts import make_model
 
@@ -31,12 +32,14 @@ def test_a_strategy_and_state_of_format_1_finish_their_run_as_they_did(name, kin
     check_finishes_as_it_did(strategy, saved, state)
 
 
-def test_a_state_of_format_2_finishes_its_run_as_it_did():
-    saved = torch.load(format2.FILE, weights_only=True)
-    strategy = ScoreStrategy(**saved["fields"])
+@pytest.mark.parametrize("number", range(2, FORMAT + 1))
+def test_a_state_of_a_later_format_finishes_its_run_as_it_did(number):
+    saved = torch.load(later_formats.file_of(number), weights_only=True)
+    strategy = ScoreStrategy.__new__(ScoreStrategy)
+    strategy.__setstate__(saved["fields"])  # as pickle would
     state = strategy.initialize_state()
     strategy.load_state_dict(state, saved["state"])
-    check_finishes_as_it_did(strategy, saved, state, format2.SAVED_AT)
+    check_finishes_as_it_did(strategy, saved, state, later_formats.SAVED_AT)
 
 
 def test_a_state_that_was_pickled_whole_finishes_its_run_as_it_did():

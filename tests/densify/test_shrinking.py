@@ -44,7 +44,7 @@ def test_a_trained_start_is_not_thinned_and_gets_no_backdrop():
     state = strategy.initialize_state()
     counts = counts_over(range(1, 22), strategy, model, state)
     assert (counts[0], counts[-1]) == (3000, 100)
-    assert model[0]["ids"].min() >= 2900
+    assert model[0]["ids"].min() >= 2890  # later rounds recycle
 
     strategy.budget, model, state = 400, make_model(100), strategy.initialize_state()
     counts_over(range(1, 3), strategy, model, state)

@@ -3,7 +3,7 @@
 Structure from motion finds no points on a sky, a bare wall or a dark room. Growth only splits Gaussians
 that exist, so those parts of the photos get painted by Gaussians that drift off the subject. They stay
 between the cameras, and hang in front of every new viewpoint. The shell gives the background a place of its
-own. Where it is hidden or not needed, it is recycled like anything else.
+own. What lies behind the scene is removed (see `cover.py`), and what is not needed is recycled.
 """
 
 import math
@@ -67,8 +67,9 @@ def make_backdrop(
 
 
 def unused_backdrop(policy: Policy, stats: Statistics, context: Context) -> Tensor:
-    """In the last round, the part of the backdrop that no view of the whole run has had in its frame."""
-    return context.unseen & (stats.views == 0) & ~stats.broken & policy.schedule.is_last_round(stats.step)
+    """The part that lies behind the scene and, in the last round, the part that no view has had in frame."""
+    unseen = context.unseen & (stats.views == 0) & ~stats.broken
+    return context.covered | (unseen & policy.schedule.is_last_round(stats.step))
 
 
 def find_backdrop(policy: Policy, stats: Statistics, means: Tensor, scene_scale: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""A half-finished run of format 2, written by `python -m tests.densify.format2`. See `format1.py`.
+"""A half-finished run of each later format. `python -m tests.densify.later_formats` writes today's.
 
 It is saved just after an opacity reset, where the backdrop's mark and the highest opacity decide the rest.
 """
@@ -9,10 +9,16 @@ from pathlib import Path
 import torch
 
 from splat_densify import ScoreStrategy
+from splat_densify.densify.saving import FORMAT
 from tests.densify.format1 import SCHEDULE, STEPS, run
 from tests.densify.hosts import make_model
 
-FILE, SAVED_AT = Path(__file__).with_name("format2_run.pt"), 8
+SAVED_AT = 8
+
+
+def file_of(number):
+    return Path(__file__).with_name(f"format{number}_run.pt")
+
 
 if __name__ == "__main__":
     torch.manual_seed(7)
@@ -20,5 +26,5 @@ if __name__ == "__main__":
     params, state = make_model(120)[0], strategy.initialize_state()
     saved = {"params": run(strategy, params, state, range(SAVED_AT)), "state": strategy.state_dict(state)}
     saved |= {"fields": asdict(strategy), "result": run(strategy, params, state, range(SAVED_AT, STEPS))}
-    with FILE.open("xb") as file:
+    with file_of(FORMAT).open("xb") as file:
         torch.save(saved, file)

@@ -1,0 +1,24 @@
+"""One small seeded run with today's defaults, so that a change which loses their lead does not pass."""
+
+from pathlib import Path
+
+from splat_densify.data.dataset import load_dataset
+from splat_densify.data.demo import write_demo_dataset
+from splat_densify.train.config import TrainConfig
+from splat_densify.train.evaluation import evaluate
+from splat_densify.train.settings import resolve
+from splat_densify.train.trainer import Trainer
+from tests.train.runs import finish
+
+BAR = 25.0  # dB
+
+
+def test_the_score_strategy_clears_a_bar_that_no_densification_misses_at_equal_count(tmp_path):
+    write_demo_dataset(tmp_path, size=64, views=24)
+    dataset, scores = load_dataset(tmp_path), {}
+    for strategy in "score", "none":
+        config = TrainConfig(dataset=tmp_path, out=Path(), steps=400, budget=500, strategy=strategy)
+        trainer = finish(Trainer(dataset, resolve(config, dataset)))
+        assert trainer.count == 500
+        scores[strategy] = evaluate(trainer.splats(), dataset)["psnr"]
+    assert scores["score"] > BAR > scores["none"]
