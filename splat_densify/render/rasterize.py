@@ -9,7 +9,8 @@ from splat_densify.render.channels import Colors, RasterizeMode, RenderMode
 from splat_densify.render.checks import check_inputs
 from splat_densify.render.cuda.routes import render_on_gpu
 
-# Options that only gsplat's kernels have, with the values that switch them off.
+# Options that only gsplat's own `rasterization` has on CUDA, with the values that switch them off. Of these,
+# the CPU has `sparse_grad`.
 _CUDA_ONLY: dict[str, Any] = {
     "sparse_grad": False,
     "distributed": False,
@@ -94,6 +95,8 @@ def rasterization(
 
     from splat_densify.render.cpu.pipeline import Frustum, render  # Numba loads only where it is used
 
+    if special.pop("sparse_grad", False) and not packed:
+        raise ValueError("sparse_grad needs packed=True")
     if special:
         raise NotImplementedError(
             f"the CPU rasterizer does not support {', '.join(special)}; use CUDA tensors"
@@ -114,6 +117,7 @@ def rasterization(
         backgrounds=backgrounds,
         render_mode=render_mode,
         absgrad=absgrad,
+        sparse_grad=sparse_grad,
     )
 
 

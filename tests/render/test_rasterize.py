@@ -26,6 +26,20 @@ def test_the_thread_count_changes_no_bit():
             assert all(value.equal(expected[key]) for key, value in results(arguments, sh_degree=3).items())
 
 
+@pytest.mark.parametrize("cameras", [1, 2])
+def test_sparse_gradients_hold_the_dense_ones_of_the_seen_rows(cameras):
+    arguments = scene(40, cameras)
+    arguments["opacities"][::3] = 0
+    expected, actual = results(arguments), results(arguments, sparse_grad=True)
+    seen = rasterization(**arguments)[2]["gaussian_ids"].unique()
+    assert 0 < len(seen) < 40
+    for name in "means", "quats", "scales":
+        assert actual[name].coalesce().indices()[0].equal(seen)
+    assert all(actual[name].to_dense().equal(value) for name, value in expected.items())
+    with pytest.raises(ValueError, match="sparse_grad needs packed"):
+        rasterization(**arguments, sparse_grad=True, packed=False)
+
+
 def test_coefficients_may_come_as_a_pair():
     arguments = scene(color_shape=(16, 3))
     expected = results(arguments, sh_degree=2)
@@ -88,7 +102,6 @@ def test_the_render_may_be_edited_in_place_and_differentiated_twice():
 @pytest.mark.parametrize(
     "option",
     [
-        {"sparse_grad": True},
         {"distributed": True},
         {"camera_model": "fisheye"},
         {"covars": torch.zeros(40, 3, 3)},

@@ -30,7 +30,10 @@ _tasks = task_count.py_func
 
 
 class Project(torch.autograd.Function):
-    """Gaussians to radii, means2d, depths, conics and compensations, each [C, N, ...]."""
+    """Gaussians to radii, means2d, depths, conics and compensations, each [C, N, ...].
+
+    With `sparse`, the gradients of means, quats and scales hold only the rows that some camera sees.
+    """
 
     @staticmethod
     def forward(
@@ -42,6 +45,7 @@ class Project(torch.autograd.Function):
         Ks: Tensor,
         opacities: Tensor,
         frustum: Frustum,
+        sparse: bool = False,
     ) -> tuple[Tensor, ...]:
         c, n = len(viewmats), len(means)
         compensations = empty(c, n if frustum.antialiased else 0)
@@ -51,7 +55,7 @@ class Project(torch.autograd.Function):
         outputs = tuple(map(torch.from_numpy, results))
         ctx.save_for_backward(means, quats, scales, viewmats, Ks, outputs[0])
         ctx.set_materialize_grads(False)
-        ctx.frustum = frustum
+        ctx.frustum, ctx.sparse = frustum, sparse
         return outputs
 
     @staticmethod
@@ -71,7 +75,17 @@ class Project(torch.autograd.Function):
         )
         parallel(project_backward, _tasks(n), *inputs, *ctx.frustum[:3], radii, *d_outputs, *results, d_views)
         d_viewmats = torch.from_numpy(d_views.sum(0)) if posed else None
-        return *map(torch.from_numpy, results), d_viewmats, None, None, None
+        gradients = list(map(torch.from_numpy, results))
+        if ctx.sparse:
+            rows = torch.from_numpy(np.flatnonzero(radii[..., 0].any(0)))
+            gradients = [_only(rows, gradient) for gradient in gradients]
+        return *gradients, d_viewmats, None, None, None, None
+
+
+def _only(rows: Tensor, dense: Tensor) -> Tensor:
+    return torch.sparse_coo_tensor(
+        rows[None], dense[rows], dense.shape, is_coalesced=True, check_invariants=False
+    )
 
 
 class Shade(torch.autograd.Function):

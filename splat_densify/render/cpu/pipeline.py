@@ -44,11 +44,12 @@ def render(
     backgrounds: Tensor | None,
     render_mode: str,
     absgrad: bool,
+    sparse_grad: bool,
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """`rasterization` for checked CPU tensors."""
     cameras, width, height = len(viewmats), frustum.width, frustum.height
     radii, means2d, depths, conics, compensations = Project.apply(
-        means, quats, scales, viewmats, Ks, opacities, frustum
+        means, quats, scales, viewmats, Ks, opacities, frustum, sparse_grad
     )
     opacities = opacities * compensations if frustum.antialiased else opacities.expand(cameras, -1)
     channels = to_blend(
