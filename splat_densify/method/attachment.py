@@ -15,7 +15,13 @@ _TUNED_AS = {"features_dc": "sh0", "features_rest": "shN"}  # nerfstudio's names
 
 
 def attach(
-    method: "Method", params: Params, optimizers: Optimizers, strategy: Any, cameras: Any, start: bool
+    method: "Method",
+    params: Params,
+    optimizers: Optimizers,
+    strategy: Any,
+    cameras: Any,
+    start: bool,
+    scene: Any = None,
 ) -> None:
     if not isinstance(strategy, ScoreStrategy):  # so that a host's other presets stay what they were
         warnings.warn(
@@ -28,7 +34,7 @@ def attach(
     poses = read_cameras(cameras, params["means"].device)
     extent = method.tuning.extent(*measure(poses, params["means"].detach()))
     if start:
-        restart(params, optimizers, strategy, method.tuning, poses)
+        restart(params, optimizers, strategy, method.tuning, poses, scene)
     for name, value in method.strategy_fields().items():
         if name != "reset_every" or strategy.budget is not None:  # without a budget, resets limit growth
             setattr(strategy, name, value)

@@ -45,13 +45,18 @@ def measure(poses: Tensor, means: Tensor) -> tuple[float, float]:
 
 @torch.no_grad()
 def restart(
-    params: Params, optimizers: Optimizers, strategy: ScoreStrategy, tuning: MethodTuning, poses: Tensor
+    params: Params,
+    optimizers: Optimizers,
+    strategy: ScoreStrategy,
+    tuning: MethodTuning,
+    poses: Tensor,
+    scene: Any,
 ) -> None:
     """Thin the cloud to its share of the budget, and give it our scales and opacity."""
     if strategy.budget is not None:
         count = max(round(tuning.start_share * strategy.budget), 1)
         spread = Spread.find(strategy.ranks, params["means"])
-        thin(params, optimizers, {"seed": torch.initial_seed() % 2**32}, spread, count)
+        thin(params, optimizers, {"seed": torch.initial_seed() % 2**32}, spread, count, scene)
     # A lone point must not start as a screen-filling blob, nor one of several in one place with no size.
     nearest = torch.full_like(params["means"][:, :1], math.inf)
     for centre in poses[:, :, 3]:

@@ -4,11 +4,12 @@ All of it happens within `optimizer.step()` and is saved by `optimizer.state_dic
 already. So no other line of a host has to know of it.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from splat_densify.errors import InputError
 from splat_densify.optim import ScalarScale
@@ -42,6 +43,19 @@ class FoldedHead:
         if self.module.scale.grad is not None:
             self.module.scale.grad = None
             logits.mul_(self.module.scale)
+
+
+class _Position(NamedTuple):
+    """Saves how far a schedule has come and not its shape, so that a run may resume with another length."""
+
+    schedule: LRScheduler
+
+    def state_dict(self) -> dict[str, Any]:
+        saved = self.schedule.state_dict()
+        return {key: saved[key] for key in ("last_epoch", "_step_count", "_last_lr")}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self.schedule.load_state_dict(saved)
 
 
 class SelfDriving:
@@ -83,9 +97,13 @@ class SelfDriving:
         self.average.after_update(self.schedule.last_epoch)
 
     def _parts(self) -> dict[str, Any]:
-        parts: dict[str, Any] = {"schedule": self.schedule, "average": self.average}
+        parts: dict[str, Any] = {"schedule": _Position(self.schedule), "average": self.average}
         if (head := self.head) is not None:
-            parts |= {"head": head.module, "head_optimizer": head.optimizer, "head_schedule": head.schedule}
+            parts |= {
+                "head": head.module,
+                "head_optimizer": head.optimizer,
+                "head_schedule": _Position(head.schedule),
+            }
         return parts
 
     def _save(self, optimizer: Optimizer, saved: dict[str, Any]) -> None:
