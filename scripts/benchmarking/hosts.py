@@ -8,7 +8,7 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,7 @@ from splat_densify.data.capture.model import Model
 from splat_densify.data.dataset import Dataset
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
-from splat_densify.train.config import StrategyName, TrainConfig
+from splat_densify.train.config import StrategyName
 from splat_densify.train.frame import frame_of
 from splat_densify.train.tuning import Tuning, tuning_for
 
@@ -31,8 +31,7 @@ METHOD, COMMAND = "the five-line edit", "the command, with the host's loss"
 _SCRIPT = "simple_trainer.py"
 _RATES = ("means", "scales", "quats", "opacities", "sh0", "shN")
 # The command without what it adds to the loss, or does to the photos.
-_PLAIN_FLAGS = {"background": "none", "exposure": "off"}
-_PLAIN_TUNING = {"depth_weight": 0.0, "coarse_until": 0.0}
+_PLAIN = {"background": "none", "exposure": "off", "tuning": {"depth_weight": 0.0, "coarse_until": 0.0}}
 
 HostFlags = dict[str, object]
 
@@ -56,6 +55,7 @@ class Trial:
         scaled = {"max-steps": 30_000, "steps-scaler": (self.steps + 0.5) / 30_000, "eval-steps": 30_000}
         idle = ("strategy.absgrad", "strategy.grow-grad2d", "strategy.reset-every")
         in_place = {name: value for name, value in flags.items() if name not in idle}
+        whole = {METHOD: self.host("method", "default", ours), COMMAND: self.command(budget)}
         return {
             "`MCMCStrategy`, no tuning": self.host("none", "mcmc", scaled | cap, round(0.6 * budget)),
             "the one-line edit, no tuning": self.host("strategy", "default", scaled | ours),
@@ -66,8 +66,7 @@ class Trial:
             "the one-line edit, with the flags of `DefaultStrategy`": self.host(
                 "strategy", "default", in_place | ours, cloud
             ),
-            METHOD: self.host("method", "default", ours),
-            COMMAND: self.command(budget),
+            **whole,
         }
 
     def host(self, edit: str, preset: str, flags: HostFlags, points: int | None = None) -> Metrics:
@@ -92,10 +91,8 @@ class Trial:
 
     def command(self, budget: int) -> Metrics:
         flags = {"steps": self.steps, "budget": budget, "seed": self.seed, "max_size": self.dataset.max_size}
-        flags |= {f.name: _PLAIN_FLAGS[f.name] for f in fields(TrainConfig) if f.name in _PLAIN_FLAGS}
-        tuning = {f.name: _PLAIN_TUNING[f.name] for f in fields(Tuning) if f.name in _PLAIN_TUNING}
         with Runner({"command": self._copy(None)}, self.out, "cpu", jobs=1) as runner:
-            return runner.run("command", flags | {"tuning": tuning})
+            return runner.run("command", flags | _PLAIN)
 
     def _run(self, words: list[str], log: Path) -> None:
         paths = [str(Path(__file__).resolve().parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]

@@ -33,7 +33,7 @@ def attach(
     check_params(params, optimizers)
     poses = read_cameras(cameras, params["means"].device)
     extent = method.tuning.extent(*measure(poses, params["means"].detach()))
-    if start:
+    if start and not strategy.trained:
         restart(params, optimizers, strategy, method.tuning, poses, scene)
     for name, value in method.strategy_fields().items():
         if name != "reset_every" or strategy.budget is not None:  # without a budget, resets limit growth

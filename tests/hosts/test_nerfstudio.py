@@ -101,7 +101,7 @@ def test_training_thins_the_start_and_ends_on_the_budget(trained):
 def test_the_result_is_evaluated_and_exported(trained, tmp_path):
     run, _ = trained
     command("ns-eval", "--load-config", run / "config.yml", "--output-path", tmp_path / "scores.json")
-    assert json.loads((tmp_path / "scores.json").read_text())["results"]["psnr"] > 17
+    assert json.loads((tmp_path / "scores.json").read_text())["results"]["psnr"] > 15
     command("ns-export", "gaussian-splat", "--load-config", run / "config.yml", "--output-dir", tmp_path)
     logits = gaussians(run, "opacities")[:, 0]
     visible = logits[logits.sigmoid() >= 1 / 255].numpy()

@@ -100,6 +100,22 @@ def test_the_optimisers_state_is_enough_to_resume(stop):
         resumed.optimizers["means"].load_state_dict(make_model(4)[1]["means"].state_dict())
 
 
+def test_a_run_that_resumes_with_another_length_follows_the_schedule_of_that_length():
+    short, resumed, long = Host(Method(10)), Host(Method(300)), Host(Method(300))
+    for host, steps in ((short, 2), (long, 4)):
+        host.train(range(steps))
+    resumed.optimizers["means"].load_state_dict(short.optimizers["means"].state_dict())
+    resumed.train(range(2, 4))
+    assert resumed.optimizers["means"].param_groups[0]["lr"] == long.optimizers["means"].param_groups[0]["lr"]
+
+
+def test_a_trained_model_gets_the_optimisers_and_keeps_its_gaussians():
+    model = make_model(300)
+    before = snapshot(model)
+    Method(100).attach(*model, ScoreStrategy(budget=100, trained=True), POSES)
+    assert same(snapshot(model), before) and isinstance(model[1]["means"], RMSprop)
+
+
 @pytest.mark.parametrize(("spread", "extent"), [(0.0, 10 * MethodTuning.extent_min), (5.0, 5.5)])
 def test_positions_step_by_the_camera_path_unless_it_is_tiny(spread, extent):
     params, optimizers = make_model(500)

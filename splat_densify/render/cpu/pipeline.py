@@ -22,7 +22,8 @@ def _colors_by_camera(
     if sh_degree is None:
         assert isinstance(colors, Tensor)
         return colors.expand(len(viewmats), -1, -1)
-    sh0, shN = (colors[..., :1, :], colors[..., 1:, :]) if isinstance(colors, Tensor) else colors
+    # Backward joins the parts of a split once, where two slices would each be padded with zeros and added.
+    sh0, shN = colors.split([1, colors.shape[-2] - 1], -2) if isinstance(colors, Tensor) else colors
     if sh0.dim() == 3:
         return shade(means, viewmats, sh0, shN, radii, sh_degree)
     cameras = zip(viewmats[:, None], sh0, shN, radii[:, None], strict=True)
