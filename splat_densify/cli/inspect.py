@@ -1,7 +1,7 @@
 """`splat-densify inspect`."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,18 +22,41 @@ def run(
     """Show what a dataset holds, what would be used and what looks wrong. It makes every check of `train`.
 
     Args:
-        dataset: A COLMAP dataset, or the folder of its model.
+        dataset: A dataset's folder, the folder of its COLMAP model, or its transforms.json.
     """
-    from splat_densify.data.capture.colmap import open_model
+    from splat_densify.data.capture.opening import open_capture
     from splat_densify.data.dataset import build_dataset
 
-    found = open_model(dataset, options.model)
+    found = open_capture(dataset, options.model)
     _section("Found", _found(found))  # shown even if the photos are then refused
     loaded = build_dataset(dataset, found, options)
     _section("\nWill use", _used(loaded))
-    say("\nNotes" if loaded.notes else "\nNothing looks wrong.")
-    for note in loaded.notes:
+    notes = [*loaded.notes, *_forecast(loaded)]
+    say("\nNotes" if notes else "\nNothing looks wrong.")
+    for note in notes:
         say(f"  {note}")
+
+
+def _forecast(dataset: "Dataset") -> Iterator[str]:
+    """What `train` will make of the photos, with its default flags."""
+    from splat_densify.data.background import has_alpha, plain_background
+    from splat_densify.data.exposure import UNSTEADY, exposure_spread
+
+    if not dataset.train:
+        yield "Every photo is held out, so `train` would refuse. --test-every 0 holds out none."
+    if (spread := exposure_spread(dataset)) is not None and spread > UNSTEADY:
+        yield (
+            f"Exposure is unsteady: photos differ by about {spread:.0%} on the same points. Training will "
+            "learn a correction for each photo, unless you pass --exposure off."
+        )
+    if color := plain_background(dataset):
+        name = {(0, 0, 0): "black", (255, 255, 255): "white"}.get(color, f"RGB {color}")
+        yield (
+            f"The subject stands against a plain background ({name}). Training will draw on that colour, "
+            "unless you choose another with --background."
+        )
+    elif has_alpha(dataset):
+        yield "The photos are partly transparent. Training will keep those parts empty, on its --background."
 
 
 def _section(title: str, rows: dict[str, str]) -> None:
@@ -49,7 +72,7 @@ def _tally(kinds: Iterable[str]) -> str:
 def _found(found: "FoundModel") -> dict[str, str]:
     model = found.model
     return {
-        "model": str(found.folder),
+        "model": str(found.file or found.folder),
         "cameras": _tally(f"{lens.model} {lens.width}x{lens.height}" for lens in model.lenses.values()),
         "photos": f"{len(model.shots):,} registered",
         "points": f"{len(model.points):,}",

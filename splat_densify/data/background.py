@@ -17,7 +17,7 @@ def plain_background(dataset: Dataset) -> tuple[int, int, int] | None:
 
     The subject may touch the rim. Photos with alpha say themselves where the scene is empty, and have none.
     """
-    photos = [thumbnail(dataset, index)[1] for index in evenly(dataset.train, _PHOTOS)]
+    photos = _sample(dataset)
     if not photos or any(photo.alpha is not None for photo in photos):
         return None
     sides = [np.concatenate(side) for side in zip(*map(_sides, photos), strict=True)]
@@ -29,6 +29,15 @@ def plain_background(dataset: Dataset) -> tuple[int, int, int] | None:
         return None
     red, green, blue = map(int, color)
     return red, green, blue
+
+
+def has_alpha(dataset: Dataset) -> bool:
+    """Whether a sample of the training photos has transparent pixels."""
+    return any(photo.alpha is not None for photo in _sample(dataset))
+
+
+def _sample(dataset: Dataset) -> list[Photo]:
+    return [thumbnail(dataset, index)[1] for index in evenly(dataset.train, _PHOTOS)]
 
 
 def _sides(photo: Photo) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""A COLMAP dataset, checked and ready to train on."""
+"""A dataset, checked and ready to train on."""
 
 import hashlib
 import threading
@@ -9,10 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from splat_densify.data.capture.colmap import find_photo_folder, open_model
-from splat_densify.data.capture.gathering import check_sources, match_masks, match_photos, size_notes
+from splat_densify.data.capture.colmap import find_layout
+from splat_densify.data.capture.gathering import (
+    check_sources,
+    match_masks,
+    match_photos,
+    size_notes,
+    unused_mask_notes,
+)
 from splat_densify.data.capture.geometry import clean_points, layout_notes, view_notes
-from splat_densify.data.capture.model import FoundModel, Model
+from splat_densify.data.capture.model import FoundModel, Layout, Model
+from splat_densify.data.capture.names import Folder
+from splat_densify.data.capture.opening import open_capture
 from splat_densify.data.capture.sources import Camera, Photo, PhotoSource
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.wording import counted, explaining_os_errors, one_per_line, some_of
@@ -48,7 +56,7 @@ class Dataset:
 
     root: Path  # the folder that was given; for a path straight to a model, the one above with the photos
     photo_folder: Path
-    model: Model = field(repr=False)  # with the shots that were skipped too, and the cleaned points
+    model: Model = field(repr=False)  # with the shots that were skipped too, and its own points, cleaned
     views: tuple[PhotoSource, ...] = field(repr=False)
     train: tuple[int, ...]
     test: tuple[int, ...]
@@ -64,8 +72,11 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the model, photos and masks, whatever their place, `max_size` and the split."""
-        digest = hashlib.sha256(self.points.tobytes() + self.colors.tobytes())
+        """A digest of the model, photos and masks, whatever their place, `max_size` and the split.
+
+        A PLY that merely lies beside the model is no part of it.
+        """
+        digest = hashlib.sha256(self.model.points.tobytes() + self.model.colors.tobytes())
         for view in self.views:
             shot, lens = view.shot, view.lens
             files = [picture and picture.checksum for picture in (view.picture, view.mask, view.importance)]
@@ -90,7 +101,7 @@ class Dataset:
 
 def load_dataset(path: Path | str, options: DatasetOptions = _DEFAULTS) -> Dataset:
     """Read the model at `path` and check every photo and mask. Raises InputError for what cannot be used."""
-    return build_dataset(Path(path), open_model(Path(path), options.model), options)
+    return build_dataset(Path(path), open_capture(Path(path), options.model), options)
 
 
 def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dataset:
@@ -98,14 +109,17 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
     model, notes = found.model, list(found.notes)
     shots = sorted(model.shots, key=lambda shot: shot.name)
     names = [shot.name for shot in shots]
-    # Counted before any photo is skipped, so that a lost file cannot move training photos into the test set.
-    held_out = set(names[:: options.test_every] if options.test_every else ())
     with explaining_os_errors(path):
-        root, folder = find_photo_folder(path, found.folder, names)
-        photos = match_photos(folder, names, options.skip_missing, notes)
-        masks = match_masks(options.masks, "--masks", photos)
+        layout = found.layout or find_layout(path, found.folder, names)
+        photos = match_photos(Folder(layout.photos), names, options.skip_missing, notes)
+        masks = match_masks(options.masks, "--masks", photos) or layout.masks
         importance = match_masks(options.importance, "--importance", photos)
-    if options.masks and (whole := [name for name in photos if name not in masks]):
+        if not (masks or importance):
+            notes += unused_mask_notes(layout.root, names)
+    held_out = _held_out(names, layout, options.test_every, notes)
+    if options.masks and layout.masks:
+        notes.append("--masks replaces the dataset's own masks.")
+    if masks and (whole := [name for name in photos if name not in masks]):
         notes.append(f"No mask for {counted(len(whole), 'photo')}, so all pixels count: {some_of(whole)}.")
     if options.importance and (lacking := sorted(photos.keys() - held_out - importance.keys())):
         raise InputError(
@@ -115,11 +129,12 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
     views = check_sources(
         [s for s in shots if s.name in photos], model.lenses, photos, masks, importance, notes
     )
-    points, colors = clean_points(model.points, model.colors, notes)
+    points, colors = clean_points(*found.points, notes)
+    own_points, own_colors = clean_points(model.points, model.colors, []) if found.cloud else (points, colors)
     return Dataset(
-        root=root,
-        photo_folder=folder.path,
-        model=replace(model, points=points, colors=colors),
+        root=layout.root,
+        photo_folder=layout.photos,
+        model=replace(model, points=own_points, colors=own_colors),
         views=views,
         train=tuple(i for i, view in enumerate(views) if view.shot.name not in held_out),
         test=tuple(i for i, view in enumerate(views) if view.shot.name in held_out),
@@ -128,6 +143,15 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
         notes=(*notes, *size_notes(views), *_geometry_notes(views, points)),
         max_size=options.max_size,
     )
+
+
+def _held_out(names: Sequence[str], layout: Layout, every: int, notes: list[str]) -> set[str]:
+    """Chosen before any photo is skipped, so that a lost file cannot move others into the test set."""
+    if every and layout.held_out:
+        if every != _DEFAULTS.test_every:
+            notes.append(f"--test-every {every} has no effect, as the dataset names its own held-out photos.")
+        return set(layout.held_out)
+    return set(names[::every] if every else ())
 
 
 def _geometry_notes(views: Sequence[PhotoSource], points: np.ndarray) -> list[str]:

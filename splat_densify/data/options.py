@@ -13,9 +13,9 @@ class DatasetOptions:
     max_size: int | None = None
     """Shrink photos until their longer side is at most this many pixels."""
     test_every: int = 8
-    """Hold out photos 0, N, 2N, ... in name order; 0 holds out none."""
+    """Hold out photos 0, N, 2N, ... in name order; 0 holds out none. A dataset's own split comes first."""
     model: Path | None = None
-    """Folder of the COLMAP model, such as sparse/1. By default, the model with the most photos."""
+    """A COLMAP model's folder, such as sparse/1, or a transforms.json. By default, the largest model."""
     masks: Path | None = None
     """Folder of masks, in which black means "ignore this pixel"."""
     importance: Path | None = None

@@ -1,13 +1,12 @@
 """Writing a dataset's model again with other poses."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from splat_densify.data.capture.colmap.binary import write_model
-from splat_densify.data.capture.model import Shot
+from splat_densify.data.capture.model import Model, Shot
 from splat_densify.data.dataset import Dataset
 
 
@@ -22,4 +21,4 @@ def write_posed_model(folder: Path, dataset: Dataset, world_to_camera: Mapping[i
         Shot.at(shot.name, shot.lens_id, poses[shot.name]) if shot.name in poses else shot
         for shot in dataset.model.shots
     )
-    write_model(folder, replace(dataset.model, shots=shots))
+    write_model(folder, Model(dataset.model.lenses, shots, dataset.points, dataset.colors))

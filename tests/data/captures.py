@@ -2,6 +2,7 @@
 
 import numpy as np
 from PIL import Image
+from plyfile import PlyData, PlyElement
 
 from splat_densify.data.capture.colmap.binary import write_model
 from splat_densify.data.capture.lenses import Lens
@@ -11,10 +12,11 @@ PINHOLE = Lens("PINHOLE", 64, 48, (60.0, 62.0, 30.5, 25.0))
 NAMES = ("a.png", "b.png", "c.png")
 
 
-def small_model(names=NAMES, lens=PINHOLE):
+def small_model(names=NAMES, lens=PINHOLE, points=100):
     random = np.random.default_rng(0)
     shots = tuple(Shot(name, 1, (0.96, 0.0, 0.0, 0.28), (i / 2, 0.25, 4.0)) for i, name in enumerate(names))
-    return Model({1: lens}, shots, random.uniform(-1, 1, (5, 3)), random.integers(0, 256, (5, 3), np.uint8))
+    cloud = random.uniform(-1, 1, (points, 3)), random.integers(0, 256, (points, 3), np.uint8)
+    return Model({1: lens}, shots, *cloud)
 
 
 def noise(seed=0, size=(64, 48)):
@@ -68,3 +70,28 @@ def assert_same_model(a, b):
     assert (a.lenses, a.shots) == (b.lenses, b.shots)
     np.testing.assert_array_equal(a.points, b.points)
     np.testing.assert_array_equal(a.colors, b.colors)
+
+
+def write_cloud(path, points, colors, names="red green blue", text=False):
+    vertices = np.rec.fromarrays([*points.T, *colors.T], names=["x", "y", "z", *names.split()])
+    PlyData([PlyElement.describe(vertices, "vertex")], text=text).write(path)
+
+
+def as_transforms(model, folder="images"):
+    """The contents of a transforms.json, for lenses that OpenCV's terms describe."""
+    frames = []
+    for shot in model.shots:
+        lens = model.lenses[shot.lens_id]
+        terms = "k1 k2 k3 k4" if "FISHEYE" in lens.model else "k1 k2 p1 p2 k3 k4 k5 k6"
+        frames.append(
+            {
+                "file_path": f"{folder}/{shot.name}",
+                "transform_matrix": (np.linalg.inv(shot.world_to_camera) * [1, -1, -1, 1]).tolist(),
+                "camera_model": lens.model,
+                "w": lens.width,
+                "h": lens.height,
+                **dict(zip(("fl_x", "fl_y", "cx", "cy"), (*lens.focal, *lens.principal_point), strict=True)),
+                **dict(zip(terms.split(), lens.coefficients, strict=False)),
+            }
+        )
+    return {"frames": frames}

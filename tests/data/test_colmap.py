@@ -3,6 +3,7 @@ import struct
 import tempfile
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,12 @@ from splat_densify.data.capture.lenses import LENS_MODELS, Lens
 from splat_densify.data.capture.model import Model, Shot
 from splat_densify.data.capture.names import decode_name
 from splat_densify.errors import InputError
-from tests.data.captures import assert_same_model, small_model, write_text_model
+from tests.data import captures
+from tests.data.captures import assert_same_model, write_text_model
 from tests.data.oracle import pycolmap
 
 WRITERS = [write_model, write_text_model]
+small_model = partial(captures.small_model, points=5)
 
 
 def assert_matches_pycolmap(model, truth):

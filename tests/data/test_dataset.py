@@ -118,7 +118,7 @@ def test_order_and_ids_in_the_files_do_not_matter(tmp_path, clean):
         ("", "nowhere", "nowhere does not exist"),
         ("", "scene/images/a.png", "a.png is a file"),
         ("", ".", "no COLMAP model.*Did you mean .*scene"),
-        ("sparse/0/*", "scene", "scene holds no COLMAP model"),
+        ("sparse/0/*", "scene", "scene holds photos, but no COLMAP model"),
         ("sparse/0/images.bin", "scene", "has no images.bin or images.txt"),
         ("images/*", "scene", r"None of the 3 photos .*a.png, b.png, c.png.*scene/images"),
     ],
@@ -235,7 +235,7 @@ def test_bad_points_are_dropped_and_counted(tmp_path):
     points = [[1, 0, 0], [np.nan, 0, 0], [0, 0, 1], [1, -0.0, 0], [0, np.inf, 0], [0, 0, 1e300]]
     dataset = load_dataset(write_capture(tmp_path, with_points(points)))
     assert dataset.points.tolist() == [[0, 0, 1], [1, 0, 0]] and dataset.colors.shape == (2, 3)
-    assert dataset.notes == ("Dropped 3 points without finite coordinates.", "Merged 1 duplicate point.")
+    assert dataset.notes[:2] == ("Dropped 3 points without finite coordinates.", "Merged 1 duplicate point.")
 
 
 def test_points_keep_their_colours(clean):
@@ -259,6 +259,7 @@ CLOUD = np.random.default_rng(0).uniform(-1, 1, (200, 3))
     ("model", "note"),
     [
         (with_points(np.zeros((0, 3))), "no points"),
+        (with_points(CLOUD[:7]), "only 7 points, so training adds random ones"),
         (with_points([*CLOUD, [1e5, 0, 0]]), "Far outliers: 1 point"),
         (replace(MODEL, shots=tuple(replace(s, translation=(0, 0, 4)) for s in MODEL.shots)), "barely move"),
         (moved(MODEL, np.array([5e5, 5e6, 0])), "georeferenced"),

@@ -1,13 +1,16 @@
 """Pairing a model's shots with photos and masks, and checking every file before any is used."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.model import Shot
-from splat_densify.data.capture.names import Folder
+from splat_densify.data.capture.names import INVERSE_MASK, Folder
 from splat_densify.data.capture.pictures import check_picture, decode_mask
 from splat_densify.data.capture.sources import PhotoSource
 from splat_densify.data.capture.undistortion import coverage
@@ -57,6 +60,16 @@ def match_masks(folder: Path | None, flag: str, photos: Mapping[str, Path]) -> d
         raise InputError(f"{flag} {folder} has no mask for any photo. That of {name} would be {name}.png.")
     _refuse_sharing(masks, "Name each mask after the whole name of its photo, with .png added.")
     return masks
+
+
+def unused_mask_notes(root: Path, names: Sequence[str]) -> list[str]:
+    """For a dataset that is read without masks: a note if a masks/ folder has some for these photos."""
+    for folder in filter(Path.is_dir, sorted(root.glob("[mM]ask*"))):
+        with suppress(InputError, OSError):  # what is not used cannot be a reason to refuse
+            if any(map(Folder(folder).find_mask, names)):
+                place = printable(shlex.quote(str(folder)))
+                return [f"Not used: the masks in {place}. --masks {place} ignores what is black in them."]
+    return []
 
 
 def check_sources(
@@ -125,6 +138,8 @@ def _checked_source(
     picture = check_picture(photo, size)
     masks = (check_picture(path, size, picture.orientation) if path else None for path in (mask, importance))
     source = PhotoSource(shot, lens, picture, *masks)
+    if source.mask and source.mask.path == photo.with_name(f"{INVERSE_MASK}{photo.stem}.png"):
+        source = replace(source, mask=replace(source.mask, inverse=True))
     return None if source.mask and decode_mask(source.mask).getbbox() is None else source
 
 

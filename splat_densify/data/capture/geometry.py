@@ -8,6 +8,8 @@ from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.limits import MAX_COORDINATE
 from splat_densify.data.wording import counted, some_of
 
+FEWEST_POINTS = 100  # training fills a smaller cloud up with random points
+
 _OUTLIER_DISTANCE = 100  # times the median distance from the scene's middle
 _LEAST_BASELINE = 0.01  # of the distance to the scene
 _FAR_ORIGIN = 1000  # times the scene's size; float32 then resolves no more than 1e-4 of the scene
@@ -37,6 +39,11 @@ def layout_notes(centers: np.ndarray, points: np.ndarray) -> list[str]:
     if len(points) == 0:
         notes.append("The model has no points, so training starts from random ones in view of the cameras.")
     else:
+        if len(points) < FEWEST_POINTS:
+            notes.append(
+                f"The model has only {counted(len(points), 'point')}, so training adds random ones in view "
+                "of the cameras."
+            )
         distances = np.linalg.norm(points - middle, axis=1)
         depth = float(np.median(distances))
         if far := int((distances > _OUTLIER_DISTANCE * max(depth, baseline)).sum()):
@@ -69,8 +76,9 @@ def view_notes(
         blind = [name for name, pose, lens in views if not _sees_any(sample, pose, lens)]
         if len(blind) > len(names) / 4:
             notes.append(
-                f"Hardly any point is in view of {some_of(blind)}. Poses must be world-to-camera, with the "
-                "camera looking along +z."
+                f"Hardly any point is in view of {some_of(blind)}. COLMAP's poses must be world-to-camera, "
+                "looking along +z, and those of a transforms.json camera-to-world, looking along -z. A cloud "
+                "must be in their frame."
             )
     return notes
 

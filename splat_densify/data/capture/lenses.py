@@ -110,6 +110,11 @@ LENS_MODELS = {
 UNDISTORT_ADVICE = (
     "Run `colmap image_undistorter --image_path IMAGES --input_path MODEL --output_path NEW` and use NEW."
 )
+PANORAMA_ADVICE = (
+    "Cut each panorama into flat views, as with `ffmpeg -i PANORAMA.jpg -vf "
+    "v360=e:flat:h_fov=90:v_fov=90:w=1600:h=1600:yaw=45 VIEW.jpg` for each yaw from -135 to 180 in steps of "
+    "45, and run `splat-densify prepare` on the views."
+)
 
 
 @dataclass(frozen=True)
@@ -138,11 +143,16 @@ class Lens:
     def is_pinhole(self) -> bool:
         return "FISHEYE" not in self.model and not any(self.coefficients)
 
+    @property
+    def _advice(self) -> str:
+        """COLMAP's undistorter leaves a panorama as it is."""
+        return PANORAMA_ADVICE if self.model == "EQUIRECTANGULAR" else UNDISTORT_ADVICE
+
     def distort(self, x: np.ndarray, y: np.ndarray) -> Plane:
         """Bend rays (x, y, 1) as the lens does."""
         distort = LENS_MODELS[self.model].distort
         if distort is None:
-            raise InputError(f"The camera model {self.model} is not supported. {UNDISTORT_ADVICE}")
+            raise InputError(f"The camera model {self.model} is not supported. {self._advice}")
         return distort(x, y, self.coefficients)
 
     def project(self, x: np.ndarray, y: np.ndarray) -> Plane:
@@ -155,7 +165,7 @@ class Lens:
         """Why this lens cannot be used, as the end of a sentence about it; None if it can."""
         model = LENS_MODELS.get(self.model)
         if model is None or model.distort is None:
-            return f"has the unsupported model {self.model!r}. {UNDISTORT_ADVICE}"
+            return f"has the unsupported model {self.model!r}. {self._advice}"
         if len(self.params) != model.n_params:
             return f"has {len(self.params)} parameters, but {self.model} takes {model.n_params}. Correct it."
         if min(self.width, self.height) < 1 or self.width * self.height > MAX_PIXELS:

@@ -1,7 +1,8 @@
 """A capture's cameras and sparse points in memory, whichever file format they came from."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -56,12 +57,30 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Where a model's photos are, and what else its files say about them. Photos go by their shots' names."""
+
+    root: Path
+    photos: Path
+    masks: Mapping[str, Path] = field(default_factory=dict)
+    held_out: frozenset[str] | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class FoundModel:
     """A model, where it lies, and what the user should know about how it was chosen and read."""
 
     folder: Path
     model: Model
     notes: tuple[str, ...]
+    file: Path | None = None  # a transforms.json; None for COLMAP's files
+    layout: Layout | None = None  # None: the photos have yet to be looked for
+    cloud: tuple[np.ndarray, np.ndarray] | None = None  # points and colours that replace the model's few
+
+    @property
+    def points(self) -> tuple[np.ndarray, np.ndarray]:
+        """The points to start from, and their colours."""
+        return self.cloud or (self.model.points, self.model.colors)
 
 
 def check_shots(model: Model, cameras_file: Path, images_file: Path) -> None:

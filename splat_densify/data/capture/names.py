@@ -12,6 +12,11 @@ from splat_densify.errors import InputError
 
 _SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|webp|bmp|p[pgn]m|avif|jp2|hei[cf]|dng|exr)$", re.IGNORECASE)
 PHOTO_FOLDER = re.compile(r"images(?:_(\d+))?", re.IGNORECASE)
+INVERSE_MASK = "dynamic_mask_"  # starts the name of an Instant-NGP mask, in which black is what is kept
+
+
+def is_picture_name(name: str) -> bool:
+    return _SUFFIX.search(name) is not None
 
 
 def decode_name(raw: bytes) -> str:
@@ -54,7 +59,8 @@ class Folder:
     def pictures_beside(self, used: Sequence[Path]) -> list[Path]:
         """The other pictures in the folders that hold `used`."""
         listed = {path for folder in {path.parent for path in used} for path in folder.iterdir()}
-        return sorted(p for p in listed - set(used) if _SUFFIX.search(p.name) and not p.name.startswith("."))
+        pictures = (path for path in listed - set(used) if is_picture_name(path.name))
+        return sorted(path for path in pictures if not path.name.startswith((".", INVERSE_MASK)))
 
     def _descend(self, parts: Sequence[str], any_extension: bool) -> Path | None:
         path = self.path

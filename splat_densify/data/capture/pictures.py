@@ -15,9 +15,9 @@ from splat_densify.errors import InputError
 
 Size = tuple[int, int]  # width, height
 
-Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit refuses 200-megapixel phone photos; _opened applies ours
+Image.MAX_IMAGE_PIXELS = None  # Pillow's limit refuses 200-megapixel photos; open_picture applies ours
 
-_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "PPM", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "PPM", "JPEG2000")
 _LEAST_RESIZE = 0.04  # a share of the longer side
 _TURN = Image.Transpose
 _UPRIGHT = {  # by EXIF orientation; 5 to 8 swap width and height
@@ -40,6 +40,7 @@ class Picture:
     size: Size  # after turning
     orientation: int  # the EXIF orientation to apply; 1 keeps the stored pixel order
     checksum: int
+    inverse: bool = False  # a mask in which black is what is kept
 
 
 def same_shape(a: Size, b: Size) -> bool:
@@ -54,10 +55,10 @@ def check_picture(path: Path, camera: Size, fallback_orientation: int = 1) -> Pi
     COLMAP works on the stored pixel order, so an EXIF orientation is applied only if the picture fits no
     other way. A mask without the tag falls back on its photo's.
     """
-    with _opened(path) as image:
-        stored, tag = _stored_size(image), 1
+    with open_picture(path) as image:
+        stored, tag = stored_size(image), 1
         if not same_shape(stored, camera):
-            tag = _orientation(image) if _orientation(image) > 4 else fallback_orientation
+            tag = orientation(image) if orientation(image) > 4 else fallback_orientation
     size = stored[::-1] if tag > 4 else stored
     if not same_shape(size, camera):
         advice = "Rotate it back" if same_shape(stored[::-1], camera) else "Use the uncropped original"
@@ -71,7 +72,7 @@ def check_picture(path: Path, camera: Size, fallback_orientation: int = 1) -> Pi
             "probably cropped or undistorted. Use the model made for it, or if it was only resized, resize "
             "it back."
         )
-    with _opened(path) as image:
+    with open_picture(path) as image:
         if image.format == "PNG":
             image.verify()
         else:
@@ -85,26 +86,29 @@ def decode_photo(picture: Picture, least: Size) -> tuple[Image.Image, Image.Imag
 
     A JPEG of twice the size `least` or more comes back at that size, which saves most of the decoding.
     """
-    with _opened(picture.path) as image:
+    with open_picture(picture.path) as image:
         return _on_black(_decoded(image, picture, least))
 
 
 def decode_mask(picture: Picture) -> Image.Image:
     """A grey mask: its brightest channel, with transparency as black and a 0/1 mask stretched to 0/255."""
-    with _opened(picture.path) as image:
+    with open_picture(picture.path) as image:
         is_lossy = image.format in ("JPEG", "MPO")
         colors, _ = _on_black(_decoded(image, picture, picture.size, keep_nonzero=True))
     red, green, blue = colors.split()
     grey = ImageChops.lighter(ImageChops.lighter(red, green), blue)
+    if picture.inverse:
+        return grey.point(lambda value: 0 if value else 255)
     if is_lossy:  # compression leaves specks in the black
         return grey.point(lambda value: value if value >= 64 else 0)
     return grey.point(lambda value: 255 * min(value, 1)) if grey.getextrema()[1] == 1 else grey
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def open_picture(path: Path, formats: tuple[str, ...] = FORMATS) -> Iterator[Image.Image]:
+    """Open a file for a block, in which whatever Pillow raises about it becomes an InputError."""
     try:
-        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+        with path.open("rb") as file, Image.open(file, formats=formats) as image:
             check_limit(path, image.width * image.height, MAX_PIXELS, "pixels")
             if image.mode == "F":
                 raise InputError(f"{path} has floating-point pixels. Convert it to 8 or 16 bits.")
@@ -117,12 +121,24 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"{path} cannot be read ({error}). Replace it with a good copy.") from None
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation, from 1 to 8."""
     tag = image.getexif().get(ExifTags.Base.Orientation)
     return tag if isinstance(tag, int) and tag in _UPRIGHT else 1
 
 
-def _stored_size(image: Image.Image) -> Size:
+def eight_bit(image: Image.Image, path: Path, keep_nonzero: bool = False) -> Image.Image:
+    """Scale 16-bit grey, which `convert` would clip. Any other picture is returned as it is."""
+    if not image.mode.startswith("I"):
+        return image
+    levels = np.asarray(image).astype(np.int64)
+    if levels.min() < 0 or levels.max() > 65535:
+        raise InputError(f"{path} has values beyond 16 bits. Convert it to 8 or 16 bits.")
+    return Image.fromarray(((levels + (256 if keep_nonzero else 128)) // 257).astype(np.uint8))
+
+
+def stored_size(image: Image.Image) -> Size:
+    """The size before any EXIF orientation is applied."""
     if image.format == "TIFF":  # Pillow reports the upright size of this format alone
         tags = image.getexif()
         return tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
@@ -131,9 +147,9 @@ def _stored_size(image: Image.Image) -> Size:
 
 def _decoded(image: Image.Image, picture: Picture, least: Size, keep_nonzero: bool = False) -> Image.Image:
     stored, least = (picture.size[::-1], least[::-1]) if picture.orientation > 4 else (picture.size, least)
-    if _stored_size(image) != stored:
+    if stored_size(image) != stored:
         raise InputError(f"{picture.path} has changed since the dataset was opened. Start again.")
-    turned_by_pillow = _orientation(image) if image.format == "TIFF" else 1
+    turned_by_pillow = orientation(image) if image.format == "TIFF" else 1
     draft = image.draft(None, least)
     image.load()
     if draft and image.size != stored:  # the box leaves out the padding that rounded the draft's size up
@@ -141,12 +157,7 @@ def _decoded(image: Image.Image, picture: Picture, least: Size, keep_nonzero: bo
     for tag in _INVERSE.get(turned_by_pillow, turned_by_pillow), picture.orientation:
         if tag != 1:
             image = image.transpose(_UPRIGHT[tag])
-    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
-        levels = np.asarray(image).astype(np.int64)
-        if levels.min() < 0 or levels.max() > 65535:
-            raise InputError(f"{picture.path} has values beyond 16 bits. Convert it to 8 or 16 bits.")
-        return Image.fromarray(((levels + (256 if keep_nonzero else 128)) // 257).astype(np.uint8))
-    return image
+    return eight_bit(image, picture.path, keep_nonzero)
 
 
 def _on_black(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:

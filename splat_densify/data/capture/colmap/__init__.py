@@ -1,6 +1,6 @@
 """COLMAP's files and folders."""
 
-from splat_densify.data.capture.colmap.finding import open_model
-from splat_densify.data.capture.colmap.photo_folder import find_photo_folder
+from splat_densify.data.capture.colmap.finding import all_models, open_model, read_lenses
+from splat_densify.data.capture.colmap.photo_folder import find_layout
 
-__all__ = ["find_photo_folder", "open_model"]
+__all__ = ["all_models", "find_layout", "open_model", "read_lenses"]

@@ -1,12 +1,14 @@
 """Finding and reading the COLMAP model of a dataset."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
 from splat_densify.data.capture.colmap import binary, text
+from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.model import FoundModel, Model, check_shots
 from splat_densify.data.wording import counted, explaining_os_errors, printable, some_of
 from splat_densify.errors import InputError
@@ -41,13 +43,24 @@ def read_model(folder: Path, notes: list[str]) -> Model:
     else:
         model = Model(lenses, shots, *_reader(points).read_points(points))
     if not shots:
-        raise InputError(f"{images} holds no registered photos. Run COLMAP's mapper again.")
+        raise InputError(f"{images} holds no registered photos. Try `splat-densify prepare` on the photos.")
     check_shots(model, cameras, images)
     for path, count, noun in (images, len(shots), "photo"), (points, len(model.points), "point"):
         stated = text.stated_count(path) if path and _reader(path) is text else None
         if stated is not None and stated > count:
             notes.append(f"{path} announces {counted(stated, noun)} but holds {count:,}. Was it cut short?")
     return model
+
+
+def all_models(root: Path) -> list[Path]:
+    """The folders of the models in all the usual places, in order of preference."""
+    return list(dict.fromkeys(folder for folders in _by_place(root) for folder in folders))
+
+
+def read_lenses(folder: Path) -> dict[int, Lens]:
+    """Only the cameras of the model in `folder`, unchecked."""
+    cameras = _model_file(folder, "cameras")
+    return _reader(cameras).read_lenses(cameras) if cameras else {}
 
 
 def _reader(path: Path) -> ModuleType:
@@ -76,18 +89,28 @@ def _chosen_folder(dataset: Path, choice: Path) -> Path:
     return found[0]
 
 
-def _model_folders(root: Path) -> list[Path]:
-    """The models in the first of the usual places that has any."""
+def _by_place(root: Path) -> Iterator[list[Path]]:
+    """The models of each usual place that has any."""
     if _model_file(root, "cameras") and _model_file(root, "images"):
-        return [root]
+        yield [root]
     for place in (root / name for name in _PLACES if (root / name).is_dir()):
         inside = sorted(path for path in place.iterdir() if path.is_dir() and not path.name.startswith("."))
         if place == root:  # other sub-folders of a dataset may belong to other sets of photos
             inside = [path for path in inside if path.name.isdecimal()]
         if folders := [folder for folder in (place, *inside) if _is_model(folder)]:
-            return folders
+            yield folders
+    if folders := [folder for folder in sorted(root.glob("dense/*/sparse")) if _is_model(folder)]:
+        yield folders
+
+
+def _model_folders(root: Path) -> list[Path]:
+    """The models in the first of the usual places that has any."""
+    if folders := next(_by_place(root), None):
+        return folders
     deeper = sorted(str(path.parent) for path in root.glob("*/sparse"))
-    advice = f"Did you mean {some_of(deeper)}?" if deeper else "Run COLMAP's mapper, or point --model at one."
+    advice = (
+        f"Did you mean {some_of(deeper)}?" if deeper else "Give the folder that holds images/ and sparse/."
+    )
     raise InputError(
         f"{root} holds no COLMAP model: there is no cameras.bin or cameras.txt in it, in sparse/0, sparse "
         f"or colmap/sparse/0. {advice}"

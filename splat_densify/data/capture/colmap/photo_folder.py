@@ -4,23 +4,31 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from splat_densify.data.capture.model import Layout
 from splat_densify.data.capture.names import PHOTO_FOLDER, Folder
 from splat_densify.data.wording import some_of
 from splat_densify.errors import InputError
 
 
-def find_photo_folder(dataset: Path, model_folder: Path, names: Sequence[str]) -> tuple[Path, Folder]:
+def find_layout(dataset: Path, model_folder: Path, names: Sequence[str]) -> Layout:
     """The dataset's root, and the first likely folder with any of the photos: images/, images_2/, ..."""
     roots = _roots(dataset, model_folder)
     candidates = [(root, path) for root in roots for path in _photo_folders(root)]
     for root, path in [*candidates, *zip(roots, roots, strict=True)]:
         folder = Folder(path)
         if any(folder.find(name) for name in names):
-            return dataset if root.resolve().is_relative_to(dataset.resolve()) else root, folder
+            return Layout(dataset if root.resolve().is_relative_to(dataset.resolve()) else root, path)
     expected = candidates[0][1] if candidates else roots[-1] / "images"
+    advice = "Put them there under those names."
+    for copies in sorted([*dataset.glob("dense/images"), *dataset.glob("dense/*/images")]):
+        if copies != expected and any(map(Folder(copies).find, names)):
+            advice = (
+                f"Restore the originals. Those in {copies} are undistorted, and fit only the model that "
+                f"COLMAP wrote to {copies.with_name('sparse')}."
+            )
     raise InputError(
         f"None of the {len(names):,} photos that {model_folder} names ({some_of(names)}) is in {expected}. "
-        "Put them there under those names."
+        f"{advice}"
     )
 
 
