@@ -1,0 +1,129 @@
+"""Copying photos into a new dataset: upright, in a format that COLMAP reads, and grouped by camera."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Hashable
+from pathlib import Path, PurePosixPath
+
+from PIL import ExifTags, Image, ImageOps
+
+from splat_densify.data.capture.footage import Footage
+from splat_densify.data.capture.names import decode_name
+from splat_densify.data.capture.pictures import FORMATS, eight_bit, open_picture, orientation
+from splat_densify.data.prepare.extra import load
+from splat_densify.data.prepare.stills import Report, Still, save_still
+from splat_densify.data.wording import counted, one_per_line, some_of
+from splat_densify.errors import InputError
+
+_TAG = ExifTags.Base
+_HEIF = (".heic", ".heif", ".hif")
+_OPTICS = _TAG.FocalLength, _TAG.FocalLengthIn35mmFilm, _TAG.DigitalZoomRatio, _TAG.LensModel
+_AS_THEY_ARE = {"JPEG": (".jpg", ".jpeg"), "MPO": (".jpg", ".jpeg"), "PNG": (".png",)}
+_SMALLEST = 64  # pixels on the shorter side; below it a file is an icon or a thumbnail
+
+
+def copy_photos(footage: Footage, images: Path, notes: list[str], report: Report) -> list[Still]:
+    """Fill `images`. Unreadable files and exact copies are left out, with a note."""
+    formats: tuple[str, ...] = FORMATS
+    if any(path.suffix.lower() in _HEIF for path in footage.photos):
+        load("pi_heif", "Reading HEIC photos").register_heif_opener()
+        formats = (*FORMATS, "HEIF")
+    names = [decode_name(os.fsencode(path.relative_to(footage.folder))) for path in footage.photos]
+    reserved, digests = {name.casefold() for name in names}, set()
+    stills, problems, repeated = [], [], []
+    for done, (path, name) in enumerate(zip(footage.photos, names, strict=True)):
+        report("Reading photos", done, len(names))
+        try:
+            image, verbatim, camera = _read(path, formats)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if (digest := hashlib.sha256(path.read_bytes()).digest()) in digests:
+            repeated.append(name)
+            continue
+        digests.add(digest)
+        if not verbatim or (images / name).exists():
+            is_png = image.mode == "RGBA" or path.suffix.lower() == ".png"
+            name = _free_name(name, ".png" if is_png else ".jpg", reserved, images)
+        _write(image, path if verbatim else None, images / name)
+        stills.append(Still(name, camera, _place(image.getexif())))
+    if problems:
+        notes.append(f"Left out {counted(len(problems), 'file')}:{one_per_line(problems)}")
+    if repeated:
+        notes.append(
+            f"Left out {counted(len(repeated), 'photo')} that repeated another: {some_of(repeated)}."
+        )
+    return stills
+
+
+def _read(path: Path, formats: tuple[str, ...]) -> tuple[Image.Image, bool, Hashable]:
+    """The upright picture, whether its file can be copied as it is, and what tells its camera from others."""
+    with open_picture(path, formats) as image:
+        if min(image.size) < _SMALLEST:
+            raise InputError(f"{path} is only {image.width}x{image.height}.")
+        turn = orientation(image)
+        camera = _camera(path, image, turn)
+        is_plain = image.mode in ("RGB", "RGBA", "L") and turn == 1
+        if is_plain and path.suffix.lower() in _AS_THEY_ARE.get(image.format or "", ()):
+            image.draft(None, (1, 1))  # only to see that the file is whole
+            image.load()
+            return image, True, camera
+        upright = ImageOps.exif_transpose(image)
+        has_alpha = "A" in upright.mode or "transparency" in upright.info
+        converted = eight_bit(upright, path).convert("RGBA" if has_alpha else "RGB")
+        converted.info = {"exif": _lens_tags(image.getexif()).tobytes()}
+        if image.mode.startswith("RGB"):
+            converted.info["icc_profile"] = image.info.get("icc_profile")
+        return converted, False, camera
+
+
+def _camera(path: Path, image: Image.Image, turn: int) -> Hashable:
+    """Photos with no tags are taken to share a camera if they share a folder and a size."""
+    exif = image.getexif()
+    details = exif.get_ifd(ExifTags.IFD.Exif)
+    tags = exif.get(_TAG.Make), exif.get(_TAG.Model), *(details.get(tag) for tag in _OPTICS)
+    return repr(tags) if any(tags) else path.parent, details.get(_TAG.BodySerialNumber), image.size, turn
+
+
+def _lens_tags(exif: Image.Exif) -> Image.Exif:
+    """The tags from which COLMAP guesses a focal length, and the place. Others may no longer be true."""
+    kept = Image.Exif()
+    kept.update({tag: exif[tag] for tag in (_TAG.Make, _TAG.Model) if tag in exif})
+    details = exif.get_ifd(ExifTags.IFD.Exif)
+    tags = *_OPTICS, _TAG.FocalPlaneXResolution, _TAG.FocalPlaneResolutionUnit, _TAG.ExifImageWidth
+    kept[ExifTags.IFD.Exif] = {tag: details[tag] for tag in tags if tag in details}
+    kept[ExifTags.IFD.GPSInfo] = {
+        tag: v for tag, v in exif.get_ifd(ExifTags.IFD.GPSInfo).items() if 0 < tag < 5
+    }
+    return kept
+
+
+def _place(exif: Image.Exif) -> tuple[float, float] | None:
+    gps = exif.get_ifd(ExifTags.IFD.GPSInfo)
+    try:
+        latitude, longitude = (
+            (-1 if gps[side] in ("S", "W") else 1) * sum(float(v) / 60**i for i, v in enumerate(gps[angle]))
+            for side, angle in ((1, 2), (3, 4))
+        )
+    except (KeyError, TypeError, ValueError, ZeroDivisionError):
+        return None
+    return (latitude, longitude) if 0 < abs(latitude) + abs(longitude) <= 270 else None
+
+
+def _free_name(name: str, suffix: str, reserved: set[str], images: Path) -> str:
+    """a.heic becomes a.jpg, or a.heic.jpg if there is an a.jpg too."""
+    if not name.lower().endswith(suffix):
+        short = str(PurePosixPath(name).with_suffix(suffix))
+        name = name + suffix if short.casefold() in reserved else short
+    while (images / name).exists():
+        name += suffix
+    return name
+
+
+def _write(image: Image.Image, original: Path | None, path: Path) -> None:
+    if original is None:
+        save_still(image, path, **image.info)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original, path)

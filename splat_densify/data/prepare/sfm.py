@@ -1,0 +1,162 @@
+"""Structure from motion with pycolmap (Schönberger and Frahm, 2016): features, matches and poses."""
+
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from splat_densify.data.prepare import pairs as pairing
+from splat_densify.data.prepare.extra import load_pycolmap
+from splat_densify.data.prepare.pairs import Pair
+from splat_densify.data.prepare.stills import Report, Still
+
+_FEATURES = 4096  # COLMAP keeps whole scales, so a photo ends up with up to twice as many
+_WORKING_SIZE = 3200  # pixels at which features are found; photos of under three quarters of it are doubled
+_MOST_EXTRACTING_THREADS = 8  # each holds a scale space of about a gigabyte
+_PAIRS_AT_ONCE = 100  # a thread; each batch indexes its photos anew
+_FISHEYE_FOCAL = 0.45  # of the longer side: 127 degrees across, as action cameras have
+_QUICKER_ADJUSTMENT = {
+    "ba_global_frames_ratio": 1.4,
+    "ba_global_points_ratio": 1.4,
+    "ba_global_max_refinements": 2,
+    "ba_global_function_tolerance": 1e-6,
+    "ba_local_function_tolerance": 1e-4,
+}
+
+
+class Solver:
+    """One capture in a COLMAP database. Call `find_features`, `match` and `place` in turn.
+
+    COLMAP sees the stills under numbers, because its list of pairs cannot hold a name with a space.
+    """
+
+    def __init__(self, stills: Sequence[Still], images: Path, scratch: Path, report: Report) -> None:
+        self.stills = stills
+        self._colmap, self._report, self._scratch = load_pycolmap(), report, scratch
+        self._database, self._linked = scratch / "database.db", scratch / "numbered"
+        self._aliases = [f"{i:07}{Path(still.name).suffix.lower()}" for i, still in enumerate(stills)]
+        self._ids: list[int] = []
+        self._threads = _threads()
+        self._linked.mkdir()
+        for still, alias in zip(stills, self._aliases, strict=True):
+            try:
+                os.link(images / still.name, self._linked / alias)
+            except OSError:  # memory cards and some network drives have no links
+                shutil.copyfile(images / still.name, self._linked / alias)
+
+    def find_features(self, fisheye: bool) -> list[int]:
+        """Returns the number of features in each still."""
+        cameras: dict[Hashable, list[str]] = defaultdict(list)
+        for still, alias in zip(self.stills, self._aliases, strict=True):
+            cameras[still.camera].append(alias)
+        threads, done = min(self._threads, _MOST_EXTRACTING_THREADS), 0
+        for aliases in cameras.values():
+            camera = self._first_guess(aliases[0], fisheye)
+            with self._open() as database:
+                reader = {"existing_camera_id": database.write_camera(camera)}
+            doubled = max(camera.width, camera.height) < 0.75 * _WORKING_SIZE
+            options = {
+                "num_threads": threads,
+                "max_image_size": _WORKING_SIZE // 2 if doubled else _WORKING_SIZE,
+                "sift": {"max_num_features": _FEATURES, "first_octave": -1 if doubled else 0},
+            }
+            for start in range(0, len(aliases), 4 * threads):
+                self._report("Finding features", done, len(self.stills))
+                batch = aliases[start : start + 4 * threads]
+                self._colmap.extract_features(
+                    self._database, self._linked, batch, reader_options=reader, extraction_options=options
+                )
+                done += len(batch)
+        with self._open() as database:
+            ids = {image.name: image.image_id for image in database.read_all_images()}
+            self._ids = [ids.get(alias, 0) for alias in self._aliases]  # 0: COLMAP could not read it
+            return [database.num_keypoints_for_image(image_id) for image_id in self._ids]
+
+    def match(self) -> list[Pair]:
+        """Returns the pairs that show the same things."""
+        count = len(self.stills)
+        if count <= pairing.ALL_PAIRS_UP_TO:
+            return self._match("Matching all pairs", pairing.all_pairs(count))
+        self._report("Choosing pairs", 0, count)
+        with self._open() as database:
+            vectors = pairing.signatures(
+                count, lambda i: database.read_descriptors(self._ids[i]).data.reshape(-1, 128)
+            )
+        tried = pairing.likely_pairs(self.stills, vectors)
+        matched = self._match("Matching likely pairs", tried)
+        return matched + self._match("Matching more pairs", pairing.bridging_pairs(vectors, matched, tried))
+
+    def correspondences(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
+        """The matched features of two stills, each [N, 2]: from the centre, in units of the longer side."""
+        ids = [self._ids[index] for index in pair]
+        with self._open() as database:
+            rows = database.read_two_view_geometry(*ids).inlier_matches.T
+            cameras = [database.read_camera(database.read_image(i).camera_id) for i in ids]
+            first, second = (
+                (database.read_keypoints(i)[row, :2] - (c.width / 2, c.height / 2)) / max(c.width, c.height)
+                for i, row, c in zip(ids, rows, cameras, strict=True)
+            )
+        return first, second
+
+    def place(self) -> list[Any]:
+        """Reconstructions under the stills' own names, the one with the most photos first."""
+        placed = 0
+
+        def count(more: int) -> None:
+            nonlocal placed
+            placed += more
+            self._report("Placing cameras", min(placed, len(self.stills)), len(self.stills))
+
+        count(0)
+        models = self._colmap.incremental_mapping(
+            self._database,
+            self._linked,
+            self._scratch / "models",
+            {"num_threads": self._threads, "random_seed": 0, **_QUICKER_ADJUSTMENT},
+            initial_image_pair_callback=lambda: count(0 if placed else 2),
+            next_image_callback=lambda: count(1),
+        )
+        names = {alias: still.name for alias, still in zip(self._aliases, self.stills, strict=True)}
+        for model in models.values():
+            for image in model.images.values():
+                image.name = names[image.name]
+        return sorted(models.values(), key=lambda model: -model.num_reg_images())
+
+    def _open(self) -> Any:
+        return self._colmap.Database.open(self._database)
+
+    def _first_guess(self, alias: str, fisheye: bool) -> Any:
+        """A camera with the focal length of the EXIF tags, or a usual one."""
+        lens = {"camera_model": "RADIAL_FISHEYE", "default_focal_length_factor": _FISHEYE_FOCAL}
+        camera = self._colmap.infer_camera_from_image(self._linked / alias, lens if fisheye else {})
+        camera.has_prior_focal_length |= fisheye  # without one, pairs are checked as if lines stayed straight
+        return camera
+
+    def _match(self, stage: str, wanted: set[Pair]) -> list[Pair]:
+        pairs = sorted(pair for pair in wanted if all(self._ids[index] for index in pair))
+        listing, step = self._scratch / "pairs.txt", _PAIRS_AT_ONCE * self._threads
+        for start in range(0, len(pairs), step):
+            self._report(stage, start, len(pairs))
+            lines = (f"{self._aliases[i]} {self._aliases[j]}\n" for i, j in pairs[start : start + step])
+            listing.write_text("".join(lines))
+            self._colmap.match_image_pairs(
+                self._database,
+                matching_options={"num_threads": self._threads},
+                pairing_options={"match_list_path": listing},
+                verification_options={"ransac": {"random_seed": 0}},
+            )
+        with self._open() as database:
+            inliers = dict(zip(*database.read_two_view_geometry_num_inliers(), strict=True))
+        key = self._colmap.image_pair_to_pair_id
+        return [(i, j) for i, j in pairs if inliers.get(key(self._ids[i], self._ids[j]))]
+
+
+def _threads() -> int:
+    """The cores that this process may use, or OMP_NUM_THREADS, which also limits training."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(int(limit), 1) if limit.isdecimal() else cores
