@@ -20,11 +20,13 @@ def check_fields(strategy: Any) -> None:
             raise InputError(f"{name} must be {expected}, but is {getattr(strategy, name)!r}.")
 
     budget, alpha, score = strategy.budget, strategy.alpha, strategy.score
-    whole = isinstance(budget, Integral) and int(budget) > 0
-    require("budget", budget is None or whole, "a positive whole number of Gaussians, or None")
+    require("budget", budget is None or _counts(budget), "a positive whole number of Gaussians, or None")
+    steps = strategy.max_steps
+    require("max_steps", steps is None or _counts(steps), "a positive whole number of steps, or None")
     require("alpha", alpha is None or 0 <= alpha < math.inf, "finite and not negative")
     for name in ("recycle", "backdrop", "fade", "prune_opa"):
         require(name, 0 <= getattr(strategy, name) < 1, "at least 0 and below 1")
+    require("sampling", 0 <= strategy.sampling <= 1, "from 0 to 1")
     require("grow_grad2d", strategy.grow_grad2d >= 0, "at least 0")
     require("refine_start_iter", math.isfinite(strategy.refine_start_iter), "a step")
     require("refine_stop_iter", strategy.refine_stop_iter > -math.inf, "a step")
@@ -36,6 +38,10 @@ def check_fields(strategy: Any) -> None:
     require("score", known, f"one of {', '.join(get_args(ScoreName))}, None or a densify.Score object")
     if isinstance(score, Score):
         check_needs(score)
+
+
+def _counts(value: object) -> bool:
+    return isinstance(value, Integral) and int(value) > 0
 
 
 def warn_of_idle_fields(strategy: Any) -> None:
@@ -56,11 +62,3 @@ def warn_of_idle_fields(strategy: Any) -> None:
         if changed and not on:
             given = ", ".join(f"{name}={getattr(strategy, name)!r}" for name in changed)
             warnings.warn(f"ScoreStrategy ignores {given}: that applies only with {switch}.", stacklevel=3)
-
-
-def check_count(count: int, budget: int | None) -> None:
-    if budget is not None and count > budget:
-        raise InputError(
-            f"The model has {count:,} Gaussians, more than the budget of {budget:,}. Raise the "
-            "budget, or start from fewer points so that there is room to grow."
-        )

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
 from splat_densify.densify.blend import BlendWeights, default_blend
-from splat_densify.densify.checks import check_count, check_fields, warn_of_idle_fields
+from splat_densify.densify.checks import check_fields, warn_of_idle_fields
 from splat_densify.densify.defaults import following, is_given
 from splat_densify.densify.edit import apply
 from splat_densify.densify.host import Info, Optimizers, Params, State, check_params, per_gaussian
@@ -20,10 +20,12 @@ from splat_densify.densify.ranks import Spread
 from splat_densify.densify.round import plan
 from splat_densify.densify.saving import load_state, save_state
 from splat_densify.densify.schedule import Schedule
-from splat_densify.densify.scores import NAMED_SCORES, Score, needs
+from splat_densify.densify.scores import NAMED_SCORES, Score, check_fed, needs
+from splat_densify.densify.shortfall import note_progress
 from splat_densify.densify.state import SUMS, add_score_sums, pool_columns, restart_columns, start_columns
 from splat_densify.densify.statistics import read_context, read_statistics
 from splat_densify.densify.steps.backdrop import find_backdrop
+from splat_densify.densify.thinning import START_SHARE, thin
 from splat_densify.densify.views import ABSGRAD_RATIO, add_views, retain_gradients
 from splat_densify.errors import InputError
 
@@ -57,7 +59,8 @@ class ScoreStrategy(DefaultStrategy):
     absgrad: bool = True
     """Use absolute screen gradients, which do not cancel within a large Gaussian."""
     budget: int | None = None
-    """The number of Gaussians to end on, never exceeded. None lets the threshold decide."""
+    """The number of Gaussians to end on. Growth never passes it, and a larger model shrinks to it.
+    None lets the threshold decide."""
     scaler: ScalerName = "sqrt"
     """The curve from score to threshold."""
     alpha: float | None = None
@@ -70,15 +73,25 @@ class ScoreStrategy(DefaultStrategy):
     """The share of the Gaussians seen in a round that it removes, those of least worth first."""
     backdrop: float = 0.05
     """With a budget, the share of it that the first round may spend on a far shell for the background."""
-    fade: float = 0.3
+    fade: float = 0.0
     """With a budget, the share of its opacity that a screen-filling Gaussian loses each round."""
     ranks: RankMode = "auto"
     """Whether torch.distributed's ranks hold shards of one model, replicas of it, or unrelated models."""
+    max_steps: int | None = None
+    """The run's length. If it ends before refine_stop_iter, the schedule is shortened to reach the budget."""
+    sampling: float = 0.5
+    """With a budget, how much chance there is in the choice of which Gaussians grow; 0 takes the best."""
+    trained: bool = False
+    """Whether the run starts from a trained model, which is shrunk where a start cloud would be thinned."""
 
     def __post_init__(self) -> None:
         if self.ranks == "sharded":
             self._give_up_absgrad()
         check_fields(self)
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        """A strategy that an earlier version pickled gets, for each newer field, what keeps its ways."""
+        self.__dict__.update({"max_steps": None, "sampling": 0.0, "trained": False, **stored})
 
     def initialize_state(
         self,
@@ -112,9 +125,7 @@ class ScoreStrategy(DefaultStrategy):
         On shards, it also turns `absgrad` off, before the host reads that field for its first rendering.
         """
         self._check(params, optimizers)
-        spread = Spread.find(self.ranks, params["means"])
-        check_count(spread.count(torch.ones_like(params["opacities"], dtype=torch.bool)), self.budget)
-        if spread.sharded:
+        if Spread.find(self.ranks, params["means"]).sharded:
             self._give_up_absgrad()
 
     def step_pre_backward(
@@ -124,7 +135,6 @@ class ScoreStrategy(DefaultStrategy):
         count = params["means"].shape[0] if "means" in params else -1
         if state.get("rows") != count:
             self._check(params, optimizers)  # not every host calls check_sanity
-            check_count(count, self.budget)
             if "rows" not in state:
                 warn_of_idle_fields(self)
             state["rows"] = count
@@ -141,7 +151,7 @@ class ScoreStrategy(DefaultStrategy):
         scene: Any = None,
     ) -> None:
         """Call after `loss.backward()`, best after the optimisers too. `info` itself tells `packed`."""
-        if step < self.refine_stop_iter:
+        if step < self._schedule.stop or self._above_budget(params, state, step):
             self.accumulate(params, state, info)
             self.refine(params, optimizers, state, step, scene)
 
@@ -164,14 +174,16 @@ class ScoreStrategy(DefaultStrategy):
         """The first half of `step_post_backward`. With several backward passes a step, call it after each."""
         score = self._score
         self._start_columns(params, state)
-        sensitivity = self.recycle > 0 or needs(score, "sensitivity")
+        shrinking = state.get("total", len(params["means"])) > (self.budget or math.inf)
+        sensitivity = self.recycle > 0 or needs(score, "sensitivity") or shrinking
         add_views(state, info, self.key_for_gradient, self.absgrad, sensitivity)
         observed = score.observe(params, info)
         if observed is not None:
             if not per_gaussian(observed, len(params["means"])):
                 raise InputError(
                     f"{type(score).__name__}.observe() returned shape {tuple(observed.shape)}, not one "
-                    f"row for each of {len(params['means'])} Gaussians."
+                    f"row for each of {len(params['means'])} Gaussians. self.per_gaussian(values, params, "
+                    "info) gives that shape to the values of a rendering, packed or not."
                 )
             add_score_sums(state, observed)
 
@@ -180,8 +192,14 @@ class ScoreStrategy(DefaultStrategy):
     ) -> None:
         """The second half of `step_post_backward`: the round and the opacity reset that are due, if any."""
         schedule = self._schedule
-        if schedule.is_round(step):
+        check_fed(self._score, state, params["means"].is_cuda)
+        if self.budget is not None and "total" not in state:
+            self._fit_start(params, optimizers, state, step, scene, self.budget)
+        above = self._above_budget(params, state, step)
+        if schedule.is_round(step) or (above and schedule.is_late_round(step, state["above_since"])):
             self._round(params, optimizers, state, step, scene)
+        if self.budget is not None and self.max_steps is None:
+            note_progress(step, state["total"], self.budget, schedule.last_round())
         if schedule.is_reset(step) and 0 < self.prune_opa < 0.5:
             with torch.no_grad():
                 cap_opacities(params, optimizers, state, 2 * self.prune_opa)
@@ -202,6 +220,33 @@ class ScoreStrategy(DefaultStrategy):
         """Restore `saved` into a state from `initialize_state`. It may be older, and on any device."""
         load_state(state, saved)
 
+    def _above_budget(self, params: Params, state: State, step: int) -> bool:
+        """Also notes since which step. It communicates in its first call only, which all ranks make."""
+        if self.budget is not None and "total" not in state:
+            state["total"] = self._total(params, state)
+        if self.budget is None or state["total"] <= self.budget:
+            state.pop("above_since", None)
+            return False
+        state.setdefault("above_since", step)
+        return True
+
+    def _fit_start(
+        self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any, budget: int
+    ) -> None:
+        """Thin a start cloud that is above the budget. No earlier hook is given the host's `scene`."""
+        self._check(params, optimizers)
+        total = self._total(params, state)
+        untouched = "start_count" not in state and self._schedule.before_first_round(step)
+        if total > budget and untouched and not self.trained:
+            count = max(round(START_SHARE * budget), 1)
+            thin(params, optimizers, state, self._spread(params, state), count, scene)
+            total = self._total(params, state)
+        state["total"] = total
+
+    def _total(self, params: Params, state: State) -> int:
+        spread, means = self._spread(params, state), params["means"]
+        return spread.count(torch.ones_like(means[:, 0], dtype=torch.bool)) if spread.sharded else len(means)
+
     @torch.no_grad()
     def _round(self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any) -> None:
         self._check(params, optimizers)
@@ -210,8 +255,7 @@ class ScoreStrategy(DefaultStrategy):
         stats = read_statistics(params, state, step, spread, self.refine_scale2d_stop_iter)
         if "start_count" not in state:
             state["backdrop"].copy_(find_backdrop(policy, stats, params["means"], state["scene_scale"]))
-        context = read_context(state, stats)
-        check_count(context.total, self.budget)
+        context = read_context(state, stats, self.budget)
         edit, record = plan(policy, stats, context, params)
 
         restart_columns(state, stats.views, spread)
@@ -219,6 +263,7 @@ class ScoreStrategy(DefaultStrategy):
         apply(edit, params, optimizers, state, scene)
         state.update(
             last_round=record,
+            total=self._total(params, state),
             start_count=context.start_count,
             highest_opacity=context.highest_opacity,
             non_finite=state.get("non_finite", 0) + record["non_finite"],
@@ -227,10 +272,13 @@ class ScoreStrategy(DefaultStrategy):
             del edit
             torch.cuda.empty_cache()  # the cached blocks have the old sizes
         if self.verbose:
-            print(
+            line = (
                 "Step {step}: {added} GSs added, {pruned} pruned, {recycled} recycled, {non_finite} "
                 "non-finite removed. Now having {count} GSs.".format(**record)
             )
+            if self.budget is not None and state["total"] < self.budget:
+                line += f" The budget of {self.budget} is due by step {policy.schedule.last_round()}."
+            print(line)
 
     def _policy(self, step: int) -> Policy:
         on_screen = step < self.refine_scale2d_stop_iter
@@ -246,6 +294,8 @@ class ScoreStrategy(DefaultStrategy):
             recycle=self.recycle,
             backdrop=int(self.backdrop * (self.budget or 0)),
             fade=self._fade,
+            sampling=self.sampling,
+            trained=self.trained,
             prune_opa=self.prune_opa,
             grow_grad2d=self.grow_grad2d,
             grow_scale3d=self.grow_scale3d,
@@ -259,13 +309,14 @@ class ScoreStrategy(DefaultStrategy):
     @property
     def _schedule(self) -> Schedule:
         reset_every = self.reset_every
-        return Schedule(
+        schedule = Schedule(
             self.refine_start_iter,
             self.refine_stop_iter,
             self.refine_every,
             0 if reset_every == math.inf else reset_every,
             self.pause_refine_after_reset,
         )
+        return schedule if self.budget is None or self.max_steps is None else schedule.within(self.max_steps)
 
     @property
     def _score(self) -> Score:
