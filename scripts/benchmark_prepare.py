@@ -55,13 +55,8 @@ def prepared_once(photos: Path, dataset: Path) -> dict[str, Any]:
     if not record.exists():
         cpu, wall = time.process_time(), time.monotonic()
 
-        def report(stage: str, done: int, total: int) -> None:
-            print(
-                f"{dataset.name}, {time.process_time() - cpu:.0f} CPU s. {stage}: {done} of {total}",
-                flush=True,
-            )
-
-        prepare(photos, dataset, report=report)
+        print(f"Preparing {dataset.name}", flush=True)
+        prepare(photos, dataset)
         record.write_text(json.dumps({"cpu": time.process_time() - cpu, "wall": time.monotonic() - wall}))
     return json.loads(record.read_text())
 

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import threading
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from splat_densify.data.prepare.stills import Report, Still
 _FEATURES = 4096  # COLMAP keeps whole scales, so a photo ends up with up to twice as many
 _WORKING_SIZE = 3200  # pixels at which features are found; photos of under three quarters of it are doubled
 _MOST_EXTRACTING_THREADS = 8  # each holds a scale space of about a gigabyte
-_PAIRS_AT_ONCE = 100  # a thread; each batch indexes its photos anew
+_PAIRS_AT_ONCE = 200  # COLMAP keeps the features of twice as many photos in memory
 _FISHEYE_FOCAL = 0.45  # of the longer side: 127 degrees across, as action cameras have
 _QUICKER_ADJUSTMENT = {
     "ba_global_frames_ratio": 1.4,
@@ -138,21 +140,45 @@ class Solver:
 
     def _match(self, stage: str, wanted: set[Pair]) -> list[Pair]:
         pairs = sorted(pair for pair in wanted if all(self._ids[index] for index in pair))
-        listing, step = self._scratch / "pairs.txt", _PAIRS_AT_ONCE * self._threads
-        for start in range(0, len(pairs), step):
-            self._report(stage, start, len(pairs))
-            lines = (f"{self._aliases[i]} {self._aliases[j]}\n" for i, j in pairs[start : start + step])
-            listing.write_text("".join(lines))
-            self._colmap.match_image_pairs(
-                self._database,
-                matching_options={"num_threads": self._threads},
-                pairing_options={"match_list_path": listing},
-                verification_options={"ransac": {"random_seed": 0}},
-            )
+        if not pairs:
+            return []
+        listing = self._scratch / "pairs.txt"
+        listing.write_text("".join(f"{self._aliases[i]} {self._aliases[j]}\n" for i, j in pairs))
         with self._open() as database:
+            before = database.num_matched_image_pairs()
+            # One call, watched from outside: in batches, indexing the photos anew would take as long again.
+            with _meanwhile(
+                lambda: self._report(stage, database.num_matched_image_pairs() - before, len(pairs))
+            ):
+                self._colmap.match_image_pairs(
+                    self._database,
+                    matching_options={"num_threads": self._threads},
+                    pairing_options={"match_list_path": listing, "block_size": _PAIRS_AT_ONCE},
+                    verification_options={"ransac": {"random_seed": 0}},
+                )
             inliers = dict(zip(*database.read_two_view_geometry_num_inliers(), strict=True))
         key = self._colmap.image_pair_to_pair_id
         return [(i, j) for i, j in pairs if inliers.get(key(self._ids[i], self._ids[j]))]
+
+
+@contextmanager
+def _meanwhile(look: Callable[[], None]) -> Iterator[None]:
+    """Call `look` now, and every second until the block ends."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(1):
+            with suppress(RuntimeError):  # the database is busy
+                look()
+
+    look()
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
 
 
 def _threads() -> int:
