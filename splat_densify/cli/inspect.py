@@ -41,6 +41,7 @@ def _forecast(dataset: "Dataset") -> Iterator[str]:
     """What `train` will make of the photos, with its default flags."""
     from splat_densify.data.background import has_alpha, plain_background
     from splat_densify.data.exposure import UNSTEADY, exposure_spread
+    from splat_densify.train.background import background_name
 
     if not dataset.train:
         yield "Every photo is held out, so `train` would refuse. --test-every 0 holds out none."
@@ -50,10 +51,9 @@ def _forecast(dataset: "Dataset") -> Iterator[str]:
             "learn a correction for each photo, unless you pass --exposure off."
         )
     if color := plain_background(dataset):
-        name = {(0, 0, 0): "black", (255, 255, 255): "white"}.get(color, f"RGB {color}")
         yield (
-            f"The subject stands against a plain background ({name}). Training will draw on that colour, "
-            "unless you choose another with --background."
+            f"The background is plain, so training will use --background {background_name(color)} and keep "
+            "the subject alone. --background none turns that off."
         )
     elif has_alpha(dataset):
         yield "The photos are partly transparent. Training will keep those parts empty, on its --background."

@@ -51,8 +51,8 @@ def framed(level):
     ("paint", "note"),
     [
         (lambda i: (100 + noise() // 8) * (0.6, 1, 1.5)[i], "Exposure is unsteady"),
-        (lambda i: framed(255), "plain background (white)"),
-        (lambda i: framed(90), "plain background (RGB (90, 90, 90))"),
+        (lambda i: framed(255), "--background white"),
+        (lambda i: framed(90), "--background 90,90,90"),
         (lambda i: np.dstack([noise(), framed(0)[..., 0]]), "partly transparent"),
     ],
 )

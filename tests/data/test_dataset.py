@@ -118,7 +118,7 @@ def test_order_and_ids_in_the_files_do_not_matter(tmp_path, clean):
         ("", "nowhere", "nowhere does not exist"),
         ("", "scene/images/a.png", "a.png is a file"),
         ("", ".", "no COLMAP model.*Did you mean .*scene"),
-        ("sparse/0/*", "scene", "scene holds photos, but no COLMAP model"),
+        ("sparse/0/*", "scene", "scene holds photos or video, but no COLMAP model"),
         ("sparse/0/images.bin", "scene", "has no images.bin or images.txt"),
         ("images/*", "scene", r"None of the 3 photos .*a.png, b.png, c.png.*scene/images"),
     ],

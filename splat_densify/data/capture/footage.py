@@ -44,6 +44,11 @@ def find_footage(source: Path) -> Footage:
     return Footage(source, photos, videos, others)
 
 
+def holds_footage(folder: Path) -> bool:
+    """Whether `prepare` would find anything. Stops at the first file: the folder may be a whole disk."""
+    return any(is_video(path) or path.suffix.lower() in _PHOTOS.split() for path in _files(folder))
+
+
 def prepare_advice(source: Path) -> str:
     """The end of a message about bare photos or a video: the command to run, ready to paste."""
     named = source.resolve() if source.name in ("", "..") else source

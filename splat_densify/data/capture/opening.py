@@ -6,7 +6,7 @@ from pathlib import Path
 
 from splat_densify.data.capture import colmap
 from splat_densify.data.capture.clouds import with_cloud
-from splat_densify.data.capture.footage import find_footage, is_video, prepare_advice
+from splat_densify.data.capture.footage import holds_footage, is_video, prepare_advice
 from splat_densify.data.capture.model import FoundModel, Layout
 from splat_densify.data.capture.transforms import find_transforms, read_transforms
 from splat_densify.data.wording import explaining_os_errors, printable, some_of
@@ -61,11 +61,10 @@ def _refuse_footage(root: Path) -> None:
     deeper = {path.parent for pattern in ("*/sparse", "*/transforms*.json") for path in root.glob(pattern)}
     if hints := sorted(map(str, deeper | set(root.glob("transforms*.json")))):
         raise InputError(f"{root} holds no COLMAP model or transforms.json. Did you mean {some_of(hints)}?")
-    footage = find_footage(root)
-    if footage.photos or footage.videos:
+    if holds_footage(root):
         raise InputError(
-            f"{printable(root)} holds {'photos' if footage.photos else 'video'}, but no COLMAP model or "
-            f"transforms.json with camera poses. {prepare_advice(root)}"
+            f"{printable(root)} holds photos or video, but no COLMAP model or transforms.json "
+            f"with camera poses. {prepare_advice(root)}"
         )
 
 

@@ -60,7 +60,8 @@ def check_overlap(stills: Sequence[Still], matched: Sequence[Pair]) -> None:
     labels = groups(len(stills), matched)
     sizes = np.bincount(labels)
     if sizes.max() < needed(len(stills)):
-        members = [[stills[i].name for i in np.flatnonzero(labels == k)] for k in np.argsort(-sizes)[:5]]
+        every_name = np.array([still.name for still in stills])
+        members = [every_name[labels == label].tolist() for label in np.argsort(-sizes)[:5]]
         joined = [f"{counted(len(names), 'photo')}: {some_of(names)}" for names in members if len(names) > 1]
         found = (
             f"The largest groups that do are:{one_per_line(joined)}\n" if joined else "No two of them do. "

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Hashable
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from PIL import ExifTags, Image, ImageOps
@@ -35,7 +36,7 @@ def copy_photos(footage: Footage, images: Path, notes: list[str], report: Report
     for done, (path, name) in enumerate(zip(footage.photos, names, strict=True)):
         report("Reading photos", done, len(names))
         try:
-            image, verbatim, camera = _read(path, formats)
+            still, converted = _read(path, formats)
         except InputError as error:
             problems.append(str(error))
             continue
@@ -43,11 +44,15 @@ def copy_photos(footage: Footage, images: Path, notes: list[str], report: Report
             repeated.append(name)
             continue
         digests.add(digest)
-        if not verbatim or (images / name).exists():
-            is_png = image.mode == "RGBA" or path.suffix.lower() == ".png"
+        if converted is None:
+            name = _free_name(name, path.suffix.lower(), reserved, images)
+            (images / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, images / name)
+        else:
+            is_png = converted.mode == "RGBA" or path.suffix.lower() == ".png"
             name = _free_name(name, ".png" if is_png else ".jpg", reserved, images)
-        _write(image, path if verbatim else None, images / name)
-        stills.append(Still(name, camera, _place(image.getexif())))
+            save_still(converted, images / name)
+        stills.append(replace(still, name=name))
     if problems:
         notes.append(f"Left out {counted(len(problems), 'file')}:{one_per_line(problems)}")
     if repeated:
@@ -57,25 +62,23 @@ def copy_photos(footage: Footage, images: Path, notes: list[str], report: Report
     return stills
 
 
-def _read(path: Path, formats: tuple[str, ...]) -> tuple[Image.Image, bool, Hashable]:
-    """The upright picture, whether its file can be copied as it is, and what tells its camera from others."""
+def _read(path: Path, formats: tuple[str, ...]) -> tuple[Still, Image.Image | None]:
+    """The still, as yet without a name, and its upright picture unless the file can be copied as it is."""
     with open_picture(path, formats) as image:
         if min(image.size) < _SMALLEST:
             raise InputError(f"{path} is only {image.width}x{image.height}.")
-        turn = orientation(image)
-        camera = _camera(path, image, turn)
+        turn, exif = orientation(image), image.getexif()
+        still = Still("", _camera(path, image, turn), _place(exif))
         is_plain = image.mode in ("RGB", "RGBA", "L") and turn == 1
         if is_plain and path.suffix.lower() in _AS_THEY_ARE.get(image.format or "", ()):
             image.draft(None, (1, 1))  # only to see that the file is whole
             image.load()
-            return image, True, camera
-        upright = ImageOps.exif_transpose(image)
-        has_alpha = "A" in upright.mode or "transparency" in upright.info
-        converted = eight_bit(upright, path).convert("RGBA" if has_alpha else "RGB")
-        converted.info = {"exif": _lens_tags(image.getexif()).tobytes()}
-        if image.mode.startswith("RGB"):
-            converted.info["icc_profile"] = image.info.get("icc_profile")
-        return converted, False, camera
+            return still, None
+        tags, profile = _lens_tags(exif).tobytes(), image.info.get("icc_profile")
+        mode = "RGBA" if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info else "RGB"
+        converted = eight_bit(ImageOps.exif_transpose(image), path).convert(mode)
+        converted.info = {"exif": tags, "icc_profile": profile if image.mode.startswith("RGB") else None}
+        return still, converted
 
 
 def _camera(path: Path, image: Image.Image, turn: int) -> Hashable:
@@ -119,11 +122,3 @@ def _free_name(name: str, suffix: str, reserved: set[str], images: Path) -> str:
     while (images / name).exists():
         name += suffix
     return name
-
-
-def _write(image: Image.Image, original: Path | None, path: Path) -> None:
-    if original is None:
-        save_still(image, path, **image.info)
-    else:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(original, path)

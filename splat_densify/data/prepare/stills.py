@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
@@ -20,8 +19,11 @@ class Still:
     place: tuple[float, float] | None = None  # latitude and longitude in degrees
 
 
-def save_still(image: Image.Image, path: Path, **metadata: Any) -> None:
-    """As a PNG, or as a JPEG that loses next to nothing."""
+def save_still(image: Image.Image, path: Path) -> None:
+    """As a PNG, or as a JPEG that loses next to nothing, with the picture's tags and colour profile."""
+    metadata = {key: image.info[key] for key in ("exif", "icc_profile") if image.info.get(key)}
     path.parent.mkdir(parents=True, exist_ok=True)
-    quality = {"compress_level": 3} if path.suffix.lower() == ".png" else {"quality": 95, "subsampling": 0}
-    image.save(path, **quality, **metadata)
+    if path.suffix.lower() == ".png":
+        image.save(path, compress_level=3, **metadata)
+    else:
+        image.save(path, quality=95, subsampling=0, **metadata)
