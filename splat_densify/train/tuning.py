@@ -15,6 +15,7 @@ from splat_densify.train.config import StrategyName
 from splat_densify.train.values import typed_table
 
 _STANDARD_SIZE = 1300
+_COARSE_FROM = 400  # pixels. Smaller photos take too little of a step's time for halving them to pay
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Tuning(MethodTuning):
     opacity_penalty: float = 0.0
     scale_penalty: float = 0.0
     # Until `coarse_until`, photos have half their size.
-    coarse_until: float = 0.0
+    coarse_until: float = 0.5
     # The steps of a photo's gains and of its camera's turn, in radians, at one visit. Both decay to the share
     # `correction_decay` by the end.
     exposure_rate: float = 0.06
@@ -68,7 +69,9 @@ def tuning_for(
     tuning = _for_strategy(Tuning.for_length(steps), strategy, haste_of(steps), max_size)
     tuning = tuning.with_spaced_rounds(steps)
     if trained:
-        tuning = replace(tuning.for_trained_start(), coarse_until=0.0)
+        tuning = tuning.for_trained_start()
+    if trained or max_size < _COARSE_FROM:
+        tuning = replace(tuning, coarse_until=0.0)
     if plain:
         tuning = replace(tuning, backdrop=0.0)
     changes = typed_table(overrides or {}, get_type_hints(Tuning), "[tuning]")
