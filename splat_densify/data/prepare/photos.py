@@ -1,0 +1,124 @@
+"""Copying photos into a new dataset: upright, in a format that COLMAP reads, and grouped by camera."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from PIL import ExifTags, Image, ImageOps
+
+from splat_densify.data.capture.footage import Footage
+from splat_densify.data.capture.names import decode_name
+from splat_densify.data.capture.pictures import FORMATS, eight_bit, open_picture, orientation
+from splat_densify.data.prepare.extra import load
+from splat_densify.data.prepare.stills import Report, Still, save_still
+from splat_densify.data.wording import counted, one_per_line, some_of
+from splat_densify.errors import InputError
+
+_TAG = ExifTags.Base
+_HEIF = (".heic", ".heif", ".hif")
+_OPTICS = _TAG.FocalLength, _TAG.FocalLengthIn35mmFilm, _TAG.DigitalZoomRatio, _TAG.LensModel
+_AS_THEY_ARE = {"JPEG": (".jpg", ".jpeg"), "MPO": (".jpg", ".jpeg"), "PNG": (".png",)}
+_SMALLEST = 64  # pixels on the shorter side; below it a file is an icon or a thumbnail
+
+
+def copy_photos(footage: Footage, images: Path, notes: list[str], report: Report) -> list[Still]:
+    """Fill `images`. Unreadable files and exact copies are left out, with a note."""
+    formats: tuple[str, ...] = FORMATS
+    if any(path.suffix.lower() in _HEIF for path in footage.photos):
+        load("pi_heif", "Reading HEIC photos").register_heif_opener()
+        formats = (*FORMATS, "HEIF")
+    names = [decode_name(os.fsencode(path.relative_to(footage.folder))) for path in footage.photos]
+    reserved, digests = {name.casefold() for name in names}, set()
+    stills, problems, repeated = [], [], []
+    for done, (path, name) in enumerate(zip(footage.photos, names, strict=True)):
+        report("Reading photos", done, len(names))
+        try:
+            still, converted = _read(path, formats)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if (digest := hashlib.sha256(path.read_bytes()).digest()) in digests:
+            repeated.append(name)
+            continue
+        digests.add(digest)
+        if converted is None:
+            name = _free_name(name, path.suffix.lower(), reserved, images)
+            (images / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, images / name)
+        else:
+            is_png = converted.mode == "RGBA" or path.suffix.lower() == ".png"
+            name = _free_name(name, ".png" if is_png else ".jpg", reserved, images)
+            save_still(converted, images / name)
+        stills.append(replace(still, name=name))
+    if problems:
+        notes.append(f"Left out {counted(len(problems), 'file')}:{one_per_line(problems)}")
+    if repeated:
+        notes.append(
+            f"Left out {counted(len(repeated), 'photo')} that repeated another: {some_of(repeated)}."
+        )
+    return stills
+
+
+def _read(path: Path, formats: tuple[str, ...]) -> tuple[Still, Image.Image | None]:
+    """The still, as yet without a name, and its upright picture unless the file can be copied as it is."""
+    with open_picture(path, formats) as image:
+        if min(image.size) < _SMALLEST:
+            raise InputError(f"{path} is only {image.width}x{image.height}.")
+        turn, exif = orientation(image), image.getexif()
+        still = Still("", _camera(path, image, turn), _place(exif))
+        is_plain = image.mode in ("RGB", "RGBA", "L") and turn == 1
+        if is_plain and path.suffix.lower() in _AS_THEY_ARE.get(image.format or "", ()):
+            image.draft(None, (1, 1))  # only to see that the file is whole
+            image.load()
+            return still, None
+        tags, profile = _lens_tags(exif).tobytes(), image.info.get("icc_profile")
+        mode = "RGBA" if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info else "RGB"
+        converted = eight_bit(ImageOps.exif_transpose(image), path).convert(mode)
+        converted.info = {"exif": tags, "icc_profile": profile if image.mode.startswith("RGB") else None}
+        return still, converted
+
+
+def _camera(path: Path, image: Image.Image, turn: int) -> Hashable:
+    """Photos with no tags are taken to share a camera if they share a folder and a size."""
+    exif = image.getexif()
+    details = exif.get_ifd(ExifTags.IFD.Exif)
+    tags = exif.get(_TAG.Make), exif.get(_TAG.Model), *(details.get(tag) for tag in _OPTICS)
+    return repr(tags) if any(tags) else path.parent, details.get(_TAG.BodySerialNumber), image.size, turn
+
+
+def _lens_tags(exif: Image.Exif) -> Image.Exif:
+    """The tags from which COLMAP guesses a focal length, and the place. Others may no longer be true."""
+    kept = Image.Exif()
+    kept.update({tag: exif[tag] for tag in (_TAG.Make, _TAG.Model) if tag in exif})
+    details = exif.get_ifd(ExifTags.IFD.Exif)
+    tags = *_OPTICS, _TAG.FocalPlaneXResolution, _TAG.FocalPlaneResolutionUnit, _TAG.ExifImageWidth
+    kept[ExifTags.IFD.Exif] = {tag: details[tag] for tag in tags if tag in details}
+    kept[ExifTags.IFD.GPSInfo] = {
+        tag: v for tag, v in exif.get_ifd(ExifTags.IFD.GPSInfo).items() if 0 < tag < 5
+    }
+    return kept
+
+
+def _place(exif: Image.Exif) -> tuple[float, float] | None:
+    gps = exif.get_ifd(ExifTags.IFD.GPSInfo)
+    try:
+        latitude, longitude = (
+            (-1 if gps[side] in ("S", "W") else 1) * sum(float(v) / 60**i for i, v in enumerate(gps[angle]))
+            for side, angle in ((1, 2), (3, 4))
+        )
+    except (KeyError, TypeError, ValueError, ZeroDivisionError):
+        return None
+    return (latitude, longitude) if 0 < abs(latitude) + abs(longitude) <= 270 else None
+
+
+def _free_name(name: str, suffix: str, reserved: set[str], images: Path) -> str:
+    """a.heic becomes a.jpg, or a.heic.jpg if there is an a.jpg too."""
+    if not name.lower().endswith(suffix):
+        short = str(PurePosixPath(name).with_suffix(suffix))
+        name = name + suffix if short.casefold() in reserved else short
+    while (images / name).exists():
+        name += suffix
+    return name
