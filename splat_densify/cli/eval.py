@@ -45,9 +45,12 @@ def run(
         warn(f"{splats} is marked as anti-aliased, and is drawn in that mode.")
     gaussians = within_degree_3(gaussians, splats)
 
+    from splat_densify.train.alignment import frame_mismatch
     from splat_densify.train.device import choose_device
     from splat_densify.train.evaluation import evaluate
 
+    if mismatch := frame_mismatch(gaussians, photos):
+        warn(f"{splats} {mismatch} The scores below say nothing of its quality.")
     with redirect_stdout(sys.stderr):  # gsplat announces on stdout that it compiles.
         metrics = evaluate(gaussians, photos, choose_device("auto")[0])
     if metrics["psnr"] is None:

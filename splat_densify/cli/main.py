@@ -24,7 +24,8 @@ COMMANDS = {
     "train": "Train Gaussians on a COLMAP dataset.",
     "eval": "Score a splat file on a dataset's held-out photos.",
     "view": "Orbit a splat file in the browser.",
-    "export": "Convert a splat file to .splat, compressed PLY or SPZ.",
+    "render": "Film a splat file along its cameras, or in an orbit.",
+    "export": "Convert a splat file to a compact format or a web page; crop and level it.",
     "inspect": "Show what a dataset holds, what would be used and what looks wrong.",
     "doctor": "Check this machine for CUDA and say what is missing.",
 }

@@ -44,8 +44,7 @@ def frame_mismatch(splats: Splats, dataset: Dataset) -> str | None:
         return None
     return (
         f"seems to lie in another frame than the dataset, or to show another scene: {finding}. Many trainers "
-        "and editors move, turn or rescale a scene, as `export --level` does. It needs to be in the "
-        "coordinates of the dataset's model."
+        "and editors move, turn or rescale a scene. It needs to be in the coordinates of the dataset's model."
     )
 
 

@@ -19,7 +19,10 @@ from splat_densify.files import atomic_write
 from splat_densify.train.checkpoint import load_checkpoint, save_checkpoint
 from splat_densify.train.config import TrainConfig
 
-RUN_FILES = ("splats.ply", "metrics.json", "report.html", "log.jsonl", "config.json", "checkpoint.pt")
+RUN_FILES = (
+    *("splats.ply", "metrics.json", "report.html", "log.jsonl", "config.json", "cameras.json"),
+    "checkpoint.pt",
+)
 REFINED_MODEL = "refined-model"  # a folder, written with --refine-poses
 _MODEL_FILES = tuple(f"{REFINED_MODEL}/{name}.bin" for name in ("cameras", "images", "points3D"))
 _LOCK = ".lock"

@@ -23,5 +23,9 @@ def read_init(path: Path) -> Splats:
 
 
 def check_init(path: Path, splats: Splats, dataset: Dataset) -> None:
+    if splats.levelled:
+        raise InputError(
+            f"--init {path} was levelled, so the cameras no longer fit it. Export it without --level."
+        )
     if mismatch := frame_mismatch(splats, dataset):
         raise InputError(f"--init {path} {mismatch}")

@@ -189,4 +189,5 @@ class _Run:
         self.folder.write_json("metrics.json", metrics)
         added, recycled = journal.positions("added"), journal.positions("recycled")
         history = tuple(journal.history)
-        return Finished(self.folder.path, metrics, splats, history, previews(trainer), added, recycled)
+        shown = previews(trainer, photos)
+        return Finished(self.folder.path, metrics, splats, history, shown, added, recycled)

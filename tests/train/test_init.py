@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from splat_densify.cli.main import main
 from splat_densify.data.dataset import load_dataset
 from splat_densify.data.demo import write_demo_dataset
 from splat_densify.data.splats.ply import read_ply, write_ply
@@ -111,3 +112,21 @@ def test_the_start_is_never_erased_nor_left_above_the_budget(trained, tmp_path):
     with pytest.raises(InputError, match="cannot shrink"):
         run(dataset.root, tmp_path, init=source, budget=100, strategy="gsplat-mcmc")
     assert (source / "splats.ply").exists()
+
+
+def test_eval_says_when_a_file_is_in_another_frame(trained, tmp_path, capsys):
+    dataset, source = trained
+    splats = read_ply(source / "splats.ply")
+    write_ply(tmp_path / "moved.ply", replace(splats, means=splats.means * 0.4))
+    for path, warned in (source, False), (tmp_path / "moved.ply", True):
+        assert main(["eval", str(path), str(dataset.root)]) == 0
+        assert ("another frame" in capsys.readouterr().err) == warned
+
+
+def test_a_compact_file_is_a_start_too_unless_it_was_levelled(trained, tmp_path):
+    dataset, source = trained
+    for name, flags in ("plain.spz", []), ("level.spz", ["--level"]):
+        assert main(["export", str(source), str(tmp_path / name), *flags]) == 0
+    assert trainer_for(dataset, init=tmp_path / "plain.spz", budget=None).count > 500
+    with pytest.raises(InputError, match="was levelled"):
+        trainer_for(dataset, init=tmp_path / "level.spz")
