@@ -143,6 +143,8 @@ def _summarise(finished: Finished) -> None:
     )
     if metrics["psnr"] is not None:
         say(f"Held out: PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.4f}.", style="bold green")
+        if metrics["exposure"]:
+            say(f"With each photo's own exposure forgiven: PSNR {metrics['psnr_corrected']:.2f} dB.")
     say("\nWritten:")
     width = len(str(out / "metrics.json"))
     for name, purpose in (

@@ -113,7 +113,8 @@ def resolve(
     steps = config.steps or _steps(dataset, capacity)
     start = _init(config, dataset, device)
     budget = config.budget or len(start or ()) or _budget(dataset.with_max_size(max_size), capacity, device)
-    background, spread = _background(config, dataset, start), exposure_spread(dataset)
+    background = _background(config, dataset, start)
+    spread = exposure_spread(dataset) if config.exposure == "auto" else None
     if config.strategy in ("score", "gsplat-mcmc"):
         _check_room(budget, config.sh_degree, device)
     strategy = _score_strategy(config, budget)

@@ -15,7 +15,8 @@ from tests.train.runs import finish, trainer_for
 
 @pytest.mark.parametrize("strategy", ["gsplat-default", "gsplat-absgrad"])
 def test_the_pieces_do_what_gsplats_own_hook_does(dataset, strategy):
-    ours, stock = (trainer_for(dataset, strategy=strategy, tuning={"average_last": 0.0}) for _ in range(2))
+    tuning = {"average_last": 0.0, "depth_weight": 0.0}
+    ours, stock = (trainer_for(dataset, strategy=strategy, tuning=tuning) for _ in range(2))
     gsplats, state, optimizers = stock.densifier.strategy, stock.densifier.state, stock.densifier.optimizers
     for update in range(1, 21):
         view = stock.views[update - 1]

@@ -53,7 +53,10 @@ def test_unsteady_exposure_is_learned_and_leaves_no_cast(small, tmp_path):
 def test_auto_corrects_only_photos_that_disagree_and_says_so(tiny, tmp_path, monkeypatch, spread, flag, on):
     monkeypatch.setattr(settings, "exposure_spread", lambda _: spread)
     started, *_, finished = run(tiny, tmp_path, steps=1, exposure=flag)
-    assert (finished.metrics["exposure"], finished.metrics["exposure_spread"]) == (on, spread)
+    assert (finished.metrics["exposure"], finished.metrics["exposure_spread"]) == (
+        on,
+        spread if flag == "auto" else None,
+    )
     assert any("disagree about the same points by 20%" in note for note in started.notes) == on
 
 

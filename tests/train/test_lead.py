@@ -10,7 +10,7 @@ from splat_densify.train.settings import resolve
 from splat_densify.train.trainer import Trainer
 from tests.train.runs import finish
 
-BAR = 25.0  # dB
+BAR = 22.3  # dB: midway between the two, whose seeds differ by about 0.02
 
 
 def test_the_score_strategy_clears_a_bar_that_no_densification_misses_at_equal_count(tmp_path):

@@ -12,7 +12,7 @@ from splat_densify.train.settings import Settings, explain, resolve
 
 
 def config(**flags):
-    return TrainConfig(dataset=Path("in"), out=Path("out"), **flags)
+    return TrainConfig(dataset=Path("in"), out=Path("out"), background="none", exposure="off", **flags)
 
 
 def claiming(dataset, photos, size):

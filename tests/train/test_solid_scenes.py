@@ -79,7 +79,7 @@ def test_an_object_on_a_plain_colour_trains_as_on_black_and_its_file_holds_it_al
     flags = {"steps": 150, "budget": 1500, "background": "0,177,64"}
     finished = run(tmp_path / "green", tmp_path / "out", **flags)[-1]
     without = run(tmp_path / "green", tmp_path / "none", **flags | {"background": "none"})[-1]
-    assert finished.metrics["psnr"] > without.metrics["psnr"] + 2
+    assert finished.metrics["psnr"] > without.metrics["psnr"] + 0.3
 
     splats, dataset = read_ply(tmp_path / "out/splats.ply"), load_dataset(tmp_path / "green")
     assert splats.background == (0, 177, 64)

@@ -12,10 +12,12 @@ from splat_densify.data.options import DatasetOptions
 from splat_densify.densify import ScoreStrategy
 from splat_densify.errors import InputError
 from splat_densify.optim import ScalarScale
+from splat_densify.train import solidity
 from splat_densify.train import trainer as trainer_module
 from splat_densify.train.evaluation import display, evaluate
-from splat_densify.train.learned import LearnedPart, learned_parts
+from splat_densify.train.learned import LearnedPart
 from splat_densify.train.model import draw, from_splats
+from splat_densify.train.parts import learned_parts
 from splat_densify.train.trainer import Trainer
 from splat_densify.train.tuning import Tuning
 from splat_densify.train.views import View
@@ -218,14 +220,18 @@ def test_non_finite_gaussians_count_as_divergence_although_the_loss_is_finite(da
         trainer.check_finite(loss)
 
 
-def shapes_only(means, quats, scales, opacities, colors, viewmats, Ks, width, height, absgrad, **_):
+def shapes_only(means, quats, scales, opacities, colors, viewmats, Ks, width, height, render_mode, **_):
     """In place of gsplat's kernels: tensors of the right shapes, which depend on every parameter."""
     means2d, shown = means[None, :, :2] * 1, opacities[None] * 1
     means2d.absgrad = means2d.detach()
     total = sum(t.sum() for t in (means2d, shown, quats, scales, colors, viewmats, Ks))
     info = {"means2d": means2d, "opacities": shown, "radii": means2d.detach().int(), "gaussian_ids": None}
     info |= {"width": width, "height": height, "n_cameras": 1}
-    return total.expand(1, height, width, 3) * 1, total.expand(1, height, width, 1) * 1, info
+    return (
+        total.expand(1, height, width, 3 + ("D" in render_mode)) * 1,
+        total.expand(1, height, width, 1) * 1,
+        info,
+    )
 
 
 @pytest.mark.parametrize("flags", [{}, {"views_per_step": 2, "steps": 40}, {"strategy": "none"}], ids=str)
@@ -235,6 +241,8 @@ def test_a_step_outside_rounds_never_waits_for_the_device(tiny, tmp_path, monkey
     monkeypatch.setattr(ScoreStrategy, "check_sanity", lambda *_: None)  # once, before the first step
     clear = with_photos(tiny, tmp_path / "clear", lambda p: np.dstack([p, p[..., 0]]))
     dataset = load_dataset(clear, DatasetOptions(masks=write_masks(tiny, tmp_path / "masks", LEFT)))
+    monkeypatch.setattr(solidity, "EVERY", 2)
+    flags = flags | {"exposure": "on", "refine_poses": True, "background": "white"}
     trainer = trainer_for(dataset, "meta", tuning={"opacity_penalty": 0.1, "scale_penalty": 0.1}, **flags)
     assert all(trainer.step().is_meta for _ in range(3))
     if flags.get("strategy") != "none":
@@ -247,8 +255,8 @@ def test_a_second_learned_part_is_trained_and_saved_like_the_head(dataset, monke
         def fold(self, gaussians):
             return {**gaussians, "sh0": self.module(gaussians["sh0"])}
 
-    def parts(settings, device):
-        return [*learned_parts(settings, device), Tint("tint", ScalarScale(1.0))]
+    def parts(*arguments):
+        return [*learned_parts(*arguments), Tint("tint", ScalarScale(1.0))]
 
     monkeypatch.setattr(trainer_module, "learned_parts", parts)
     monkeypatch.setattr(Tuning, "tint_rate", 0.01, raising=False)
