@@ -52,7 +52,8 @@ def ssim(renders: Tensor, photos: Tensor, padding: str = "same") -> Tensor:
 def flat_gaussians(*, scales: Tensor, distloss: bool = False, **options: Any) -> tuple[Any, ...]:
     """In the place of `rasterization_2dgs` on the CPU: its results and `info`, but no surfels or normals."""
     flat = scales * scales.new_tensor([1, 1, 1e-3])
-    images, alphas, info = rasterization(scales=flat, **options | {"absgrad": False})
+    options["absgrad"] = False
+    images, alphas, info = rasterization(scales=flat, **options)
     info["gradient_2dgs"] = info["means2d"]
     del info["conics"]
     normals, depths = torch.rand_like(images[..., :3]), images[..., -1:]
