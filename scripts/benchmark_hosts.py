@@ -32,7 +32,7 @@ class Options:
     """Finished runs found here are reused, so take a new folder after changing the code."""
     only: tuple[str, ...] = ()
     """The scenes to run, if not all."""
-    steps: int = 1500
+    steps: int = 1000
     max_size: int = 200
     seeds: int = 1
 

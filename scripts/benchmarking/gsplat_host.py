@@ -7,6 +7,7 @@ The trainer's flags, start, loop, optimisers, strategies, evaluation and files a
 CPU, our rasterizer takes the place of gsplat's, and plain torch that of MCMC's two kernels. No video is made.
 """
 
+import re
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -38,7 +39,7 @@ def main(checkout: str, name: str, edit: str, device: str, seed: str, *arguments
     source = edited(script, edit).replace("set_random_seed(42", f"set_random_seed(42 + {int(seed)}")
     if arguments and arguments[-1].startswith("budget="):
         source, arguments = source.replace("budget=1_000_000", arguments[-1]), arguments[:-1]
-    source = source.replace("self.render_traj(step)", "pass")
+    source = re.sub(r"\w+\.render_traj\(.*", "pass", source)
     if device == "cpu":
         source = _on_cpu(source, stand_ins)
     sys.argv = [name, *arguments]
