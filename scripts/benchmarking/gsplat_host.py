@@ -40,6 +40,7 @@ def main(checkout: str, name: str, edit: str, device: str, seed: str, *arguments
     if arguments and arguments[-1].startswith("budget="):
         source, arguments = source.replace("budget=1_000_000", arguments[-1]), arguments[:-1]
     source = re.sub(r"\w+\.render_traj\(.*", "pass", source)
+    source = source.replace("from fused_ssim import", "from benchmarking.stand_ins import ssim as")
     if device == "cpu":
         source = _on_cpu(source, stand_ins)
     sys.argv = [name, *arguments]

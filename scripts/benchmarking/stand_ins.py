@@ -31,7 +31,6 @@ def install() -> None:
 
     sys.modules.update({name: MagicMock() for name in _UNUSED})
     sys.modules["nerfview"] = MagicMock(apply_float_colormap=lambda x: x.nan_to_num().expand(-1, -1, -1, 3))
-    module("fused_ssim", fused_ssim=ssim)
     module("sklearn.neighbors", NearestNeighbors=_Neighbours)
     module(
         "torchmetrics.image",
