@@ -46,7 +46,8 @@ def environment(folder: Path) -> Path:
 def sources(folder: Path) -> Path:
     """A copy to install from, because pip builds in place. The installation registers the entry point."""
     shutil.copytree(ROOT / "splat_densify", folder / "splat_densify", ignore=shutil.ignore_patterns("__py*"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    shutil.copytree(ROOT / "scenes", folder / "scenes")
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
     return folder
 

@@ -1,5 +1,6 @@
 """`Method.attach`: the method in a host's own loop."""
 
+import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,8 @@ def attach(
     extent = method.tuning.extent(*measure(poses, params["means"].detach()))
     if start and not strategy.trained:
         restart(params, optimizers, strategy, method.tuning, poses, scene)
+    elif len(params["means"]) > (strategy.budget or math.inf):
+        strategy.trained = True  # or it would be thinned at random
     for name, value in method.strategy_fields().items():
         if name != "reset_every" or strategy.budget is not None:  # without a budget, resets limit growth
             setattr(strategy, name, value)

@@ -67,7 +67,14 @@ class Method:
         self.tuning = tuning
 
     def attach(
-        self, params: Params, optimizers: Optimizers, strategy: Any, cameras: Any, *, start: bool = True
+        self,
+        params: Params,
+        optimizers: Optimizers,
+        strategy: Any,
+        cameras: Any,
+        *,
+        start: bool = True,
+        scene: Any = None,
     ) -> None:
         """Give a host the whole method, by changing `params`, `optimizers` and `strategy` in place.
 
@@ -82,8 +89,9 @@ class Method:
             cameras: The camera-to-world matrices, [C, 4, 4] or [C, 3, 4], looking along +z as in gsplat.
             start: Whether `params` is a start cloud, each Gaussian as wide as the distance to its
                 neighbours. It is then thinned, and gets our scales and opacity. False for a trained model.
+            scene: gsplat 1.6's scene, if one holds `params` already. It is told of the thinning.
         """
-        attach(self, params, optimizers, strategy, cameras, start)
+        attach(self, params, optimizers, strategy, cameras, start, scene)
 
     def update_at(self, share: float) -> int:
         """A share of the run as a number of updates, which is 0 only for a share of 0."""

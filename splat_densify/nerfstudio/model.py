@@ -24,7 +24,7 @@ _LIMITS = {
     "split_screen_size": "grow_scale2d",
     "stop_screen_size_at": "refine_scale2d_stop_iter",
 }
-_OURS = ("budget", "scaler", "alpha", "split", "recycle", "backdrop", "fade", "sampling")
+_OURS = ("budget", "scaler", "alpha", "split", "recycle", "backdrop", "fade", "sampling", "solid")
 _RESOLUTION_SHARE = 0.1  # of the run: splatfacto's 3,000 steps in 30,000
 
 
@@ -51,6 +51,8 @@ class ScoreModelConfig(SplatfactoModelConfig):
     """The share of its opacity that a screen-filling Gaussian loses each round."""
     sampling: float = ScoreStrategy.sampling
     """How much chance there is in the choice of which Gaussians grow; 0 takes the best."""
+    solid: bool = ScoreStrategy.solid
+    """Remove the backdrop where it lies behind the scene."""
     tuning: dict[str, float] = field(default_factory=dict)
     """Changes to the method's rates and other numbers, in pairs: means_rate 1e-4 average_last 0."""
 
