@@ -173,12 +173,13 @@ def _meanwhile(look: Callable[[], None]) -> Iterator[None]:
 
     look()
     watcher = threading.Thread(target=watch)
-    watcher.start()
     try:
+        watcher.start()
         yield
     finally:
         ended.set()
-        watcher.join()
+        if watcher.is_alive():  # not if Ctrl-C came before it had started
+            watcher.join()
 
 
 def _threads() -> int:
