@@ -21,6 +21,7 @@ from splat_densify.errors import InputError
 
 COMMANDS = {
     "demo": "Make a small scene and train it. Needs no download and no GPU.",
+    "prepare": "Find the camera poses of photos or a video, and write a dataset.",
     "train": "Train Gaussians on a COLMAP dataset.",
     "eval": "Score a splat file on a dataset's held-out photos.",
     "view": "Orbit a splat file in the browser.",

@@ -8,13 +8,12 @@ import torch
 from scipy.spatial import KDTree
 
 from splat_densify.color import SH_C0
+from splat_densify.data.capture.geometry import FEWEST_POINTS
 from splat_densify.data.dataset import Dataset
 from splat_densify.train.frame import Frame
 from splat_densify.train.init import read_init
 from splat_densify.train.model import from_splats
 from splat_densify.train.settings import Settings
-
-FEWEST_POINTS = 100
 
 _MOST_RANDOM_POINTS = 100_000
 _FARTHEST = 1000  # viewing distances from the nearest camera; beyond it a point is a failed triangulation
