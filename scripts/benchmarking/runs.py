@@ -29,12 +29,15 @@ _R = TypeVar("_R")
 UNCAPPED = "uncapped"  # a flag of the benchmark alone: the budget only thins the start, and thresholds decide
 
 
+def _without_budget(**fields: Any) -> ScoreStrategy:
+    fields["budget"] = None
+    return ScoreStrategy(**fields)
+
+
 def _train(config: TrainConfig, threads: int, uncapped: bool) -> None:
     torch.set_num_threads(threads)
     if uncapped:  # the process ends with this run
-        patch.object(
-            densifier, "ScoreStrategy", lambda **fields: ScoreStrategy(**fields | {"budget": None})
-        ).start()
+        patch.object(densifier, "ScoreStrategy", _without_budget).start()
     *_, last = train(config)
     if not isinstance(last, Finished):
         raise KeyboardInterrupt

@@ -86,7 +86,7 @@ class Exposure(_Correction):
 
     @torch.no_grad()
     def after_update(self) -> None:
-        self.module.values -= self.module.values.mean(0)
+        self.module.values.sub_(self.module.values.mean(0))
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,6 @@ def _colors_fitted(image: Tensor, view: View) -> Tensor:
     """The image under the affine map of colours that brings it nearest to the photo."""
     pixels = torch.nn.functional.pad(image, (0, 1), value=1.0).double().flatten(0, 1)
     counted = pixels if view.valid is None else pixels * view.valid.reshape(-1, 1)
-    sums = counted.T @ pixels, counted.T @ view.rgb.flatten(0, 1).double() / 255
-    fit = np.linalg.lstsq(*(matrix.cpu().numpy() for matrix in sums), rcond=1e-12)[0]
+    own, joint = counted.T @ pixels, counted.T @ view.rgb.flatten(0, 1).double() / 255
+    fit = np.linalg.lstsq(own.cpu().numpy(), joint.cpu().numpy(), rcond=1e-12)[0]
     return (pixels @ pixels.new_tensor(fit)).view(image.shape).float().clamp(0, 1)

@@ -46,7 +46,10 @@ class View:
 def load_view(dataset: Dataset, frame: Frame, index: int, background: Color | None = None) -> View:
     """Camera `index` and its photo, on the host. A photo with alpha is put in front of `background`."""
     camera, photo = dataset.cameras[index], dataset.photo(index)
-    rgb, color = photo.rgb, np.float32([background]) / 255 if background and any(background) else None
+    rgb, color = (
+        photo.rgb,
+        np.array([background], np.float32) / 255 if background and any(background) else None,
+    )
     if color is not None and photo.alpha is not None:
         rgb = (rgb + (255 - photo.alpha[..., None]) * color).round().clip(0, 255).astype(np.uint8)
 

@@ -50,8 +50,10 @@ _BLOCK_Y = (np.arange(BLOCKS) // BLOCKS_ACROSS * BLOCK + 0.5).astype(np.float32)
 _LANE_X = (np.arange(LANES) % BLOCK).astype(np.float32)
 _LANE_Y = (np.arange(LANES) // BLOCK).astype(np.float32)
 _ROW_Y = np.tile(_BLOCK_Y[::BLOCKS_ACROSS], 2)
-_SIDE = np.repeat(np.float32([1, -1]), BLOCKS_ACROSS)
-_EDGE = np.repeat(np.float32([-0.5, 0.5 - BLOCK]) / BLOCK, BLOCKS_ACROSS)  # a block's first and last pixel
+_SIDE = np.repeat(np.array([1, -1], np.float32), BLOCKS_ACROSS)
+_EDGE = np.repeat(
+    np.array([-0.5, 0.5 - BLOCK], np.float32) / BLOCK, BLOCKS_ACROSS
+)  # a block's first and last pixel
 
 
 class Footprint(NamedTuple):
