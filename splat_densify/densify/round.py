@@ -54,9 +54,7 @@ def plan(policy: Policy, stats: Statistics, context: Context, params: Params) ->
 
     score = relative_scores(policy.score, params, stats)
     factor = threshold_factors(score, policy.scaler, policy.alpha, spread)
-    shrinking = context.total > context.ceiling
-    worth = stats.sensitivity if shrinking else stats.worth
-    worth = worth / factor if policy.score.guides_recycling else worth
+    worth = stats.worth / factor if policy.score.guides_recycling else stats.worth
     if (base := policy.score.base) is not None:
         factor = factor * threshold_factors(
             relative_scores(base, params, stats), policy.scaler, base.alpha, spread
@@ -66,7 +64,7 @@ def plan(policy: Policy, stats: Statistics, context: Context, params: Params) ->
     pruned = prune(policy, stats, context, factor) | unused_backdrop(policy, stats, context)
     pruned = limit_removal(stats, context, alive, pruned, stats.opacity)
     alive = alive & ~pruned
-    if shrinking:
+    if context.total > context.ceiling:
         recycled = shrink(policy, stats, context, worth, alive)
     else:
         recycled = recycle(policy, stats, factor, worth, alive)

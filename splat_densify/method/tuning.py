@@ -5,12 +5,13 @@ Points in time are shares of the run. Lengths are shares of the scene's extent. 
 """
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from splat_densify.densify.thinning import START_SHARE
 
 _T = TypeVar("_T", bound="MethodTuning")
 
+_GAUSSIANS = ("means", "scales", "quats", "opacities", "sh0", "shN")
 _STANDARD_VIEWS = 30_000
 _FEWEST_VIEWS_A_ROUND = 10  # or an uncapped strategy splits again before the last split has helped
 
@@ -85,8 +86,9 @@ class MethodTuning:
         return replace(self, refine_every=max(self.refine_every, min(_FEWEST_VIEWS_A_ROUND / views, 0.2)))
 
     def for_trained_start(self: _T) -> _T:
-        """For a run that continues from a trained model."""
-        return replace(self, sh_degree_every=0.0)
+        """For a run that continues from a trained model, which full rates would shake apart."""
+        rates: dict[str, Any] = {f"{name}_rate": getattr(self, f"{name}_rate") / 2 for name in _GAUSSIANS}
+        return replace(self, sh_degree_every=0.0, **rates)
 
     def extent(self, camera_radius: float, viewing_distance: float = 1.0) -> float:
         return min(max(camera_radius, self.extent_min * viewing_distance), self.extent_max * viewing_distance)

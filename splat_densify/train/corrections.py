@@ -22,7 +22,7 @@ from splat_densify.train.frame import Frame
 from splat_densify.train.learned import LearnedPart
 from splat_densify.train.views import View
 
-_SHIFT = 0.3  # viewing distances of a camera's shift that weigh as much as one radian of its turn
+_SHIFT = 0.05  # viewing distances of a camera's shift that weigh as much as one radian of its turn
 _MEMORY = 0.9  # of a photo's mean square gradient, from one visit to the next
 _LEAST_GAIN = 0.1
 

@@ -36,7 +36,7 @@ class Tuning(MethodTuning):
     # `correction_decay` by the end.
     exposure_rate: float = 0.06
     poses_rate: float = 1e-3
-    poses_start: float = 0.05
+    poses_start: float = 0.1
     correction_decay: float = 0.05
     # `sh_keep` chooses its non-zero coefficients at `sparsify_at`.
     sparsify_at: float = 0.8

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,7 +41,8 @@ class View:
         return self._with(lambda tensor: tensor.pin_memory())
 
     def _with(self, change: Callable[[Tensor], Tensor]) -> "View":
-        return replace(self, **{name: change(t) for name, t in vars(self).items() if isinstance(t, Tensor)})
+        changed: dict[str, Any] = {name: change(t) for name, t in vars(self).items() if isinstance(t, Tensor)}
+        return replace(self, **changed)
 
 
 def load_view(dataset: Dataset, frame: Frame, index: int, background: Color | None = None) -> View:

@@ -107,7 +107,7 @@ def test_the_shell_is_removed_behind_the_scene_and_kept_beside_it(packed, solid,
     middle = model[0]["means"][far(model), 2].mean()
     beside = far(model) & (model[0]["means"][:, 2] > middle)
     info, loss = render(model[0], torch.stack([~far(model)] * 2), packed=packed)
-    centres = torch.stack([noise(model, 1) * WIDTH / 12 + beside * WIDTH / 2, noise(model, 2) * HEIGHT], 1)
+    centres = torch.stack([noise(model, 1) * WIDTH / 13 + beside * WIDTH / 2, noise(model, 2) * HEIGHT], 1)
     info["means2d"].data.copy_(centres.repeat(2, 1) if packed else centres)
     strategy.step_pre_backward(*model, state, 4, info)
     loss.backward()

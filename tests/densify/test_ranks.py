@@ -14,6 +14,7 @@ from splat_densify import ScoreStrategy
 from tests.densify.hosts import HEIGHT, WIDTH, descendants, make_model, noise, same, snapshot, train_step
 
 FIELDS = {"refine_start_iter": 0, "refine_every": 2, "refine_stop_iter": 3, "recycle": 0.2, "absgrad": True}
+FIELDS["sampling"] = 0  # each shard draws its own numbers
 SHELL = {"backdrop": 0.1, "refine_stop_iter": 5}
 SHARDS = (slice(0, 25), slice(25, 60))
 

@@ -11,8 +11,8 @@ from splat_densify.densify.statistics import Context, Statistics
 SHARE = 0.15  # of the model that a round removes, unless too few rounds are left for that pace
 
 
-def shrink(policy: Policy, stats: Statistics, context: Context, merit: Tensor, alive: Tensor) -> Tensor:
-    """Those of least `merit` among the `alive` ones, a share at a time, so that the others can fill in.
+def shrink(policy: Policy, stats: Statistics, context: Context, worth: Tensor, alive: Tensor) -> Tensor:
+    """Those of least `worth` among the `alive` ones, a share at a time, so that the others can fill in.
 
     A Gaussian that no view of this round had in its frame goes last, since nothing is known of it.
     """
@@ -20,7 +20,7 @@ def shrink(policy: Policy, stats: Statistics, context: Context, merit: Tensor, a
     goal = int((1 - SHARE) * context.total)
     if stats.step < policy.schedule.stop:
         goal = min(goal, policy.schedule.even_count(stats.step, context.total, budget))
-    if not spread.count(spread.agree(merit > 0)):  # the budget has just been lowered, with recycling off
-        merit = stats.opacity
-    merit = torch.where(stats.views > 0, merit, math.inf)
-    return spread.top(-merit, alive, spread.count(alive) - max(goal, budget))
+    if not spread.count(spread.agree(worth > 0)):  # the budget has just been lowered, with recycling off
+        worth = stats.opacity
+    worth = torch.where(stats.views > 0, worth, math.inf)
+    return spread.top(-worth, alive, spread.count(alive) - max(goal, budget))
