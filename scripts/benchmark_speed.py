@@ -33,7 +33,7 @@ from splat_densify.kernels.jit import kernel
 from splat_densify.kernels.memory import load, store
 from splat_densify.kernels.simd import fma
 from splat_densify.kernels.threads import reserve_cores
-from splat_densify.optim import fused_rmsprop
+from splat_densify.optim import fused_own_axes, fused_rmsprop
 from splat_densify.render.cpu import autograd, loss, pipeline, raster
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.memory import peak_bytes
@@ -42,20 +42,26 @@ from splat_densify.train.trainer import Trainer
 from splat_densify.train.views import View
 
 WARM_UP, TIMED = 10, 50  # steps
+PLAIN = {"depth_weight": 0.0, "coarse_until": 0.0}
 # Vector instructions of arithmetic, comparison and selection in the inner loops, for each block of pixels.
 OPERATIONS = {"blend": 27, "blend_backward": 54}
 
 
-def start(dataset: Dataset, max_size: int, degree: int, **tuning: float) -> Trainer:
-    """No densification, and the rates of a standard run. `degree` is 0 or 3 throughout the timed steps."""
+def start(dataset: Dataset, max_size: int, degree: int, init: Path | None = None, **tuning: float) -> Trainer:
+    """The rates of a standard run. `degree` is 0 or 3 throughout the timed steps, which have no round.
+
+    From the cloud, a step is the plain one that other trainers take. From `init`, it has all of our own work.
+    """
     config = TrainConfig(
         dataset=dataset.root,
         out=Path(),
         steps=30_000,
-        budget=len(dataset.points),
+        budget=None if init else len(dataset.points),
         max_size=max_size,
-        strategy="none",
-        tuning={"sh_degree_every": 0.0 if degree else 1.0, **tuning},
+        init=init,
+        strategy="score" if init else "none",
+        exposure="off",
+        tuning={"sh_degree_every": 0.0 if degree else 1.0, **({} if init else PLAIN), **tuning},
     )
     trainer = Trainer(dataset, resolve(config, dataset))
     trainer.views.preload(range(WARM_UP + TIMED))
@@ -127,9 +133,9 @@ def peak_operations_per_second() -> float:
     return 10 * rounds / (time.perf_counter() - began)
 
 
-def profile(scene: Path, max_size: int) -> str:
+def profile(scene: Path, max_size: int, init: Path | None) -> str:
     """Where one thread's time goes, at SH degree 3."""
-    trainer = start(load_dataset(scene), max_size, 3)
+    trainer = start(load_dataset(scene), max_size, 3, init)
     seconds, blocks = Counter[str](), []
 
     def timed(function: Callable[..., Any], name: str = "") -> Callable[..., Any]:
@@ -148,6 +154,7 @@ def profile(scene: Path, max_size: int) -> str:
         patch.object(autograd, "parallel", timed(autograd.parallel)),
         patch.object(raster, "parallel", timed(raster.parallel)),
         patch.object(loss, "parallel", timed(loss.parallel, "loss and its gradient")),
+        patch.object(fused_own_axes, "parallel", timed(fused_own_axes.parallel, "RMSprop")),
         patch.object(fused_rmsprop, "parallel", timed(fused_rmsprop.parallel, "RMSprop")),
     ):
         whole = step_ms(trainer, 1) * TIMED / 1000
@@ -178,7 +185,7 @@ def _grown(scene: Path, count: int, width: int) -> tuple[float, float]:
     )
     dataset = replace(dataset, points=dataset.points[chosen] + jitter, colors=dataset.colors[chosen])
     config = TrainConfig(
-        dataset=scene, out=Path(), budget=count, strategy="none", tuning={"sh_degree_every": 0.0}
+        dataset=scene, out=Path(), budget=count, strategy="none", tuning={"sh_degree_every": 0.0, **PLAIN}
     )
     trainer = Trainer(dataset, resolve(replace(config, steps=30_000), dataset))
 
@@ -211,13 +218,17 @@ def main(
     opensplat: Path | None = None,
     max_size: int = 500,
     repeats: int = 5,
+    init: Path | None = None,
 ) -> None:
-    """Print a table for each part. `opensplat` is the path of that program, built for the CPU."""
+    """Print a table for each part. `opensplat` is the path of that program, built for the CPU.
+
+    `init` is a finished run on the scene, whose Gaussians the profile takes in place of the start cloud.
+    """
     if opensplat is not None and not shutil.which(opensplat):
         raise InputError(f"--opensplat {opensplat} is not a program that can be run.")
     makers = {
         "peer": lambda: peer(scene, max_size, opensplat, repeats),
-        "profile": lambda: profile(scene, max_size),
+        "profile": lambda: profile(scene, max_size, init),
         "growth": lambda: growth(scene),
     }
     for part in parts:
