@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 import tyro
-from benchmarking import ablation, comparisons, importance, score, shrinking, unsteady
+from benchmarking import ablation, comparisons, importance, outside, score, shrinking, unsteady
 from benchmarking.runs import Runner
 
 from splat_densify.errors import InputError
@@ -19,6 +19,7 @@ from splat_densify.files import atomic_write
 
 Part = Literal[
     "headline",
+    "outside",
     "stock-adam",
     "score",
     "threshold",
@@ -78,6 +79,7 @@ def main(options: Options) -> None:
         makers = {
             "ablation": lambda: ablation.table(runner, size, options.seeds),
             "headline": lambda: comparisons.headline(runner, protocols, seeds, options.standard),
+            "outside": lambda: outside.pictures(runner, size),
             "score": lambda: score.with_budget(runner, size, options.seeds),
             "threshold": lambda: score.without_budget(runner, options.focus, size),
             "shrinking": lambda: shrinking.table(runner, size),

@@ -47,22 +47,28 @@ def solidity(
     """The mean alpha at the dataset's points, drawn without the far Gaussians. None if none is in view."""
     if not len(dataset.points):
         return None
+    gaussians, inner = without_far({n: t for n, t in gaussians.items() if n != "shN"}, dataset, frame)
+    total, count = 0.0, 0
+    for view in views:
+        pixels, _, counted = _in_view(inner, view)
+        if len(gaussians["means"]):
+            total += float(draw(gaussians, view, sh_degree=0).alpha.flatten()[pixels][counted].sum())
+        count += int(counted.sum())
+    return total / count if count else None
+
+
+def without_far(
+    gaussians: Mapping[str, Tensor], dataset: Dataset, frame: Frame
+) -> tuple[dict[str, Tensor], Tensor]:
+    """The Gaussians that are not far, and a sample [M, 3] of the points that lie well within their reach."""
     points = frame.to_local(dataset.points[:: len(dataset.points) // _SAMPLE + 1])
     middle = np.median(points, axis=0)
     distances = np.linalg.norm(points - middle, axis=1)
     cameras = frame.to_local(np.array([camera.center for camera in dataset.cameras]))
     radius = max(np.quantile(distances, 0.9), np.linalg.norm(cameras - middle, axis=1).max())
-
     means = gaussians["means"]
     near = (means - means.new_tensor(middle)).norm(dim=1) < _FAR * radius
-    gaussians = {name: values[near] for name, values in gaussians.items() if name != "shN"}
-    inner, total, count = means.new_tensor(points[distances <= radius]), 0.0, 0
-    for view in views:
-        pixels, _, counted = _in_view(inner, view)
-        if near.any():
-            total += float(draw(gaussians, view, sh_degree=0).alpha.flatten()[pixels][counted].sum())
-        count += int(counted.sum())
-    return total / count if count else None
+    return {name: t[near] for name, t in gaussians.items()}, means.new_tensor(points[distances <= radius])
 
 
 def _in_view(points: Tensor, view: View) -> tuple[Tensor, Tensor, Tensor]:
