@@ -126,11 +126,24 @@ def _multiply_add(values: np.ndarray, rounds: int) -> None:
     store(values, 0, a + b + c + d + e + f + g + h + i + j)
 
 
+@kernel
+def _multiply_add_few(values: np.ndarray, rounds: int) -> None:
+    """Six chains: with AVX2, ten would not fit into the registers."""
+    k = load(values, 0)
+    a, b, c, d, e, f = k + 1, k + 2, k + 3, k + 4, k + 5, k + 6
+    for _ in range(rounds):
+        a, b, c, d, e, f = fma(a, k, k), fma(b, k, k), fma(c, k, k), fma(d, k, k), fma(e, k, k), fma(f, k, k)
+    store(values, 0, a + b + c + d + e + f)
+
+
 def peak_operations_per_second() -> float:
-    _multiply_add(np.full(16, 0.5, np.float32), 1)
-    began, rounds = time.perf_counter(), 100_000_000
-    _multiply_add(np.full(16, 0.5, np.float32), rounds)
-    return 10 * rounds / (time.perf_counter() - began)
+    rates = []
+    for chains, loop in (10, _multiply_add), (6, _multiply_add_few):
+        loop(np.full(16, 0.5, np.float32), 1)
+        began, rounds = time.perf_counter(), 100_000_000
+        loop(np.full(16, 0.5, np.float32), rounds)
+        rates.append(chains * rounds / (time.perf_counter() - began))
+    return max(rates)
 
 
 def profile(scene: Path, max_size: int, init: Path | None) -> str:
