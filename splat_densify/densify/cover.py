@@ -19,7 +19,9 @@ MOSTLY = 0.7  # the share of its views in which a Gaussian must be covered to co
 def add_cover(state: State, info: Info) -> None:
     """For each view of a Gaussian, add 1 - MOSTLY to `state["cover"]` if its cell is dense, else -MOSTLY."""
     centres, radii, ids = info["means2d"].detach(), info["radii"], info.get("gaussian_ids")
-    width, height, cameras = info["width"], info["height"], info["n_cameras"]
+    width, height = info["width"], info["height"]
+    # A shard is projected into the cameras of all ranks, of which `n_cameras` counts only its own.
+    cameras = centres.shape[:-2].numel() if ids is None else info["n_cameras"]
     if ids is None and centres.shape[-2] != len(state["cover"]):
         return  # `add_views` names this mistake
     seen = radii.amin(-1) > 0 if radii.dim() == centres.dim() else radii > 0
@@ -27,9 +29,10 @@ def add_cover(state: State, info: Info) -> None:
     x, y = centres.nan_to_num(0.0).unbind(-1)
     column, row = x.clamp(0, width - 1), y.clamp(0, height - 1)
     cells = (row / side).long() * CELLS + (column / side).long()
-    if cameras > 1:
-        camera = torch.arange(cameras, device=x.device)[:, None] if ids is None else info["camera_ids"]
-        cells = cells + camera * CELLS**2
+    if cameras > 1 and ids is None:
+        cells += torch.arange(cameras, device=x.device).view(*centres.shape[:-2], 1) * CELLS**2
+    elif cameras > 1:
+        cells += info["camera_ids"] % cameras * CELLS**2
 
     scene = (state["backdrop"] if ids is None else state["backdrop"][ids]) == 0
     counted = (seen & scene & (x == column) & (y == row)).float().flatten()

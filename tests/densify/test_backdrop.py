@@ -98,17 +98,18 @@ def test_a_host_that_resets_opacity_keeps_the_shell_and_prunes_the_other_giants(
 
 
 @pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.parametrize("solid", [True, False])
-def test_the_shell_is_removed_behind_the_scene_and_kept_beside_it(packed, solid, device):
-    """The scene fills a strip at the left of both images, and half of the shell is projected there too."""
+@pytest.mark.parametrize(("solid", "own_cameras"), [(True, 4), (True, 2), (False, 4)])
+def test_the_shell_is_removed_behind_the_scene_and_kept_beside_it(packed, solid, own_cameras, device):
+    """The scene fills a strip at the left of four images, and half of the shell is projected there too."""
     strategy = ScoreStrategy(**FIELDS | {"refine_stop_iter": 9, "solid": solid})
     model, state = make_model(300, device), strategy.initialize_state(10.0)
     train_step(strategy, model, state, 1, 1.0)
     middle = model[0]["means"][far(model), 2].mean()
     beside = far(model) & (model[0]["means"][:, 2] > middle)
-    info, loss = render(model[0], torch.stack([~far(model)] * 2), packed=packed)
+    info, loss = render(model[0], torch.stack([~far(model)] * 4), packed=packed)
+    info["n_cameras"] = own_cameras  # fewer on a shard
     centres = torch.stack([noise(model, 1) * WIDTH / 13 + beside * WIDTH / 2, noise(model, 2) * HEIGHT], 1)
-    info["means2d"].data.copy_(centres.repeat(2, 1) if packed else centres)
+    info["means2d"].data.copy_(centres.repeat(4, 1) if packed else centres)
     strategy.step_pre_backward(*model, state, 4, info)
     loss.backward()
     strategy.step_post_backward(*model, state, 4, info)

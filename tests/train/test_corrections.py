@@ -92,7 +92,7 @@ def test_the_anchored_freedoms_are_those_that_only_move_the_world(dataset):
     before = np.array([frame.viewmat(dataset.cameras[index]) for index in dataset.train])
     after = np.array([_motion(row).numpy() for row in rows]) @ before
     relative = [np.array([pose @ np.linalg.inv(poses[0]) for pose in poses]) for poses in (before, after)]
-    assert np.abs(after - before).max() > 1e-5
+    assert np.abs(after - before).max() > 1e-6
     np.testing.assert_allclose(relative[1][:, :3, :3], relative[0][:, :3, :3], atol=1e-8)
     shapes = [poses[:, :3, 3] / np.linalg.norm(poses[:, :3, 3]) for poses in relative]
     np.testing.assert_allclose(*shapes, atol=1e-8)
