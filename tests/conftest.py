@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -37,3 +38,9 @@ def gpu(device):
     if device == "cpu":
         pytest.skip("needs gsplat's kernels: scripts/check_cuda.py runs it, on a GPU or emulated")
     return device
+
+
+@pytest.fixture(autouse=True)
+def same_dice():
+    """A strategy takes its seed from torch's, which is random in each process."""
+    torch.manual_seed(0)

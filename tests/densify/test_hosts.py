@@ -66,7 +66,7 @@ def test_fields_become_flags_and_survive_yaml_and_pickle():
 
 
 def test_an_own_score_can_be_set_after_parsing():
-    strategy = parse(ScoreStrategy(budget=10, recycle=0))
+    strategy = parse(ScoreStrategy(budget=10, recycle=0, sampling=0))
     strategy.score = Height()
     strategy, model = pickle.loads(pickle.dumps(strategy)), make_model(9)
     highest, state = int(model[0]["means"][:, 2].abs().argmax()), strategy.initialize_state()

@@ -157,7 +157,9 @@ def test_the_remains_of_a_killed_run_are_cleared_but_a_live_one_is_left_alone(tm
 def test_stopping_leaves_nothing(tmp_path, stop, stage):
     photos = write_photos(tmp_path / "in", walk(8))
     command = [sys.executable, "-m", "splat_densify", "prepare", photos, "--out", tmp_path / "out"]
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job passes on "ignore"
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        signal.signal(signal.SIGINT, usual)
         assert any(line.startswith(stage) for line in process.stdout)
         process.send_signal(stop)
         assert (process.communicate()[1], process.returncode) == ("Interrupted.\n", 130)
