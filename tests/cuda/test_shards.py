@@ -79,7 +79,7 @@ def train(rows, views, first, device, **options):
     """Two rounds. One process averages its loss over all cameras, and a rank over its own."""
     fields = {"refine_start_iter": 0, "refine_every": 1, "refine_stop_iter": 3, "backdrop": 0}
     strategy, model = (
-        ScoreStrategy(budget=BUDGET, score="error", absgrad=False, **fields),
+        ScoreStrategy(budget=BUDGET, sampling=0, score="error", absgrad=False, **fields),
         model_part(rows, device),
     )
     strategy.check_sanity(*model)
