@@ -64,7 +64,7 @@ class Counter(TorchDispatchMode):
 
     def triton_kernel(self, kernel: Any, *arguments: Any, **_: Any) -> None:
         named = dict(zip(kernel.arg_names, arguments, strict=False))
-        self._launch(arguments, [named[name] for name in _UPDATED.get(kernel.__name__, ())])
+        self._launch(arguments, [named[name] for name in _UPDATED.get(kernel.__name__, ()) if name in named])
 
     def _launch(self, read: Any, written: Any) -> None:
         self.launches += 1
@@ -99,6 +99,8 @@ def counts(builders: Mapping[str, Callable[[], Step]], device: torch.device) -> 
     for operation in OPERATIONS:  # without the trial, which would have to run the kernel
         operation.paths[device] = Path("Triton", load(operation.triton))
     found = {name: count(build()) for name, build in builders.items()}
+    if fallen := [op.name for op in OPERATIONS if op.paths[device].kind != "Triton"]:
+        raise RuntimeError(f"{', '.join(fallen)} fell back to torch, so the counts are not those of a GPU.")
     plain = found[PLAIN]
     rows = []
     for name, own in found.items():
