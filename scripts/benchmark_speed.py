@@ -33,7 +33,7 @@ from splat_densify.kernels.jit import kernel
 from splat_densify.kernels.memory import load, store
 from splat_densify.kernels.simd import fma
 from splat_densify.kernels.threads import reserve_cores
-from splat_densify.optim import fused_own_axes, fused_rmsprop
+from splat_densify.optim import fused_anchor, fused_own_axes, fused_rmsprop
 from splat_densify.render.cpu import autograd, loss, pipeline, raster
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.memory import peak_bytes
@@ -167,6 +167,7 @@ def profile(scene: Path, max_size: int, init: Path | None) -> str:
         patch.object(autograd, "parallel", timed(autograd.parallel)),
         patch.object(raster, "parallel", timed(raster.parallel)),
         patch.object(loss, "parallel", timed(loss.parallel, "loss and its gradient")),
+        patch.object(fused_anchor, "parallel", timed(fused_anchor.parallel, "RMSprop")),
         patch.object(fused_own_axes, "parallel", timed(fused_own_axes.parallel, "RMSprop")),
         patch.object(fused_rmsprop, "parallel", timed(fused_rmsprop.parallel, "RMSprop")),
     ):

@@ -26,7 +26,8 @@ _FILLS = ("zeros", "ones", "full", "new_zeros", "new_ones", "new_full")  # they 
 _OVERWRITES = ("copy_", "fill_", "zero_")  # they write their first tensor without reading it
 # The arguments that a Triton kernel both reads and writes.
 _UPDATED = {
-    "_step": ("values", "means", "squares", "ages"),
+    "_step": ("values", "means", "squares", "drifts", "ages", "slopes", "weights", "sh0"),
+    "_turn": ("quats", "squares", "drifts", "ages"),
     "_add_evidence": ("count", "grad2d", "grad2d_fourth", "sensitivity", "largest"),
 }
 

@@ -18,6 +18,7 @@ from splat_densify.kernels.memory import scratch, store
 from splat_densify.kernels.simd import LANES, spread
 from splat_densify.kernels.threads import parallel
 
+from .rmsprop_step import drift_weights
 from .warmup import warmup_boost
 
 _TASK = 4096  # floats: the buffer of factors stays in the L1 cache
@@ -30,7 +31,7 @@ _NONE = np.zeros(0, np.float32)
 def step(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any]) -> Any:
     if group["momentum"] or group["centered"] or not param.numel():
         return NotImplemented
-    tensors = [param, grad, state["square_avg"]]
+    tensors = [param, grad, state["square_avg"], state["drift" if group["drift"] else "square_avg"]]
     width, boosts = 1, _NONE
     if group["warmup"]:
         tensors.append(state["age"])
@@ -39,10 +40,12 @@ def step(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str,
             return NotImplemented
     if not all(tensor.dtype == torch.float32 and tensor.is_contiguous() for tensor in tensors):
         return NotImplemented
-    values, grads, squares, *ages = (tensor.numpy().ravel() for tensor in tensors)
-    settings = tuple(float(group[name]) for name in ("lr", "alpha", "eps", "weight_decay"))
+    values, grads, squares, drifts, *ages = (tensor.numpy().ravel() for tensor in tensors)
+    settings = *(float(group[name]) for name in ("lr", "alpha", "eps", "weight_decay")), *drift_weights(group)
     threads = len(values) // (_TASK * _TASKS_PER_THREAD)
-    parallel(_step, threads, values, grads, squares, ages[0] if ages else _NONE, boosts, width, settings)
+    parallel(
+        _step, threads, values, grads, squares, drifts, ages[0] if ages else _NONE, boosts, width, settings
+    )
     torch.autograd.graph.increment_version(param)
     return None
 
@@ -86,20 +89,33 @@ def _age_rows(ages: Any, table: Any, width: int, boosts: Any) -> None:
 
 
 @inline
-def _update(values: Any, grads: Any, squares: Any, boosts: Any, settings: Any) -> None:
-    lr, alpha, eps, decay = settings
-    keep, blend = np.float32(alpha), np.float32(1 - alpha)
-    for i in range(len(values)):
-        grad = grads[i] + np.float32(decay) * values[i] if decay else grads[i]
-        square = keep * squares[i] + blend * grad * grad
-        squares[i] = square
-        values[i] -= np.float32(lr) * grad / (np.sqrt(square) * boosts[i] + np.float32(eps))
+def _advance(values: Any, grads: Any, squares: Any, boosts: Any, settings: Any, i: int) -> float:
+    """Update value i's mean square, and return its step."""
+    lr, alpha, eps, decay = settings[:4]
+    grad = grads[i] + np.float32(decay) * values[i] if decay else grads[i]
+    square = np.float32(alpha) * squares[i] + np.float32(1 - alpha) * grad * grad
+    squares[i] = square
+    return np.float32(lr) * grad / (np.sqrt(square) * boosts[i] + np.float32(eps))
+
+
+@inline
+def _update(values: Any, grads: Any, squares: Any, drifts: Any, boosts: Any, settings: Any) -> None:
+    now, later, blend = np.float32(settings[4]), np.float32(settings[5]), np.float32(settings[6])
+    if later:
+        for i in range(len(values)):
+            change = _advance(values, grads, squares, boosts, settings, i)
+            drifts[i] += blend * (change - drifts[i])
+            values[i] -= now * change + later * drifts[i]
+    else:
+        for i in range(len(values)):
+            values[i] -= _advance(values, grads, squares, boosts, settings, i)
 
 
 @kernel
 def _step(
-    counter: Any, values: Any, grads: Any, squares: Any, ages: Any, table: Any, width: int, settings: Any
-) -> None:
+    counter: Any, values: Any, grads: Any, squares: Any, drifts: Any, ages: Any, table: Any, width: int,
+    settings: Any,
+) -> None:  # fmt: skip
     mode = flush_denormals()
     boosts, rows = scratch(_BUFFER), _TASK // width
     if not len(ages):
@@ -108,5 +124,5 @@ def _step(
         if len(ages):
             _age_rows(ages[task * rows : (task + 1) * rows], table, width, boosts)
         part = slice(task * rows * width, (task + 1) * rows * width)
-        _update(values[part], grads[part], squares[part], boosts, settings)
+        _update(values[part], grads[part], squares[part], drifts[part], boosts, settings)
     restore_denormals(mode)

@@ -50,23 +50,9 @@ def reference(
     means += _turned(step, w, xyz)
 
 
-def is_plain(
-    means: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any], axes: Axes
-) -> bool:
-    """Whether the kernels serve these arguments: contiguous float32, with a warm-up and no other option."""
-    if group["momentum"] or group["centered"] or group["weight_decay"] or not group["warmup"]:
-        return False
-    tensors = means, grad, state["square_avg"], state["age"], *axes[:3]
-    return state["age"].shape == means.shape[:1] and all(
-        tensor.dtype == torch.float32 and tensor.is_contiguous() for tensor in tensors
-    )
-
-
 def _trial(step: Function, device: torch.device) -> Sequence[Tensor]:
-    group = {"lr": 0.1, "alpha": 0.9, "eps": 1e-3, "warmup": 0.4}
-    group |= {"weight_decay": 0.0, "momentum": 0.0, "centered": False}
-    means, grad, root, scales = (trial_values(device, 371, 3, phase=phase) for phase in range(4))
-    state = {"square_avg": root * root, "age": (trial_values(device, 371) * 9).round().abs()}
+    means, grad, state, group = rmsprop_step.trial_state(device, 371, 3)
+    scales = trial_values(device, 371, 3, phase=4)
     step(means, grad, state, group, Axes(trial_values(device, 371, 4), 3 * scales, scales[0, 0], 0.5))
     return [means, *state.values()]
 

@@ -26,7 +26,15 @@ def reference(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict
         boost = warmup_boost(state["age"].add_(1), alpha, group["warmup"])
         deviation.mul_(boost.reshape(boost.shape + (1,) * (param.dim() - 1)))
     deviation.add_(group["eps"])
-    if group["momentum"]:
+    if group["drift"]:
+        now, later, blend = drift_weights(group)
+        change = (grad / deviation).mul_(group["lr"])
+        drift = state["drift"].lerp_(change, blend)
+        change.mul_(now).add_(drift, alpha=later)
+        param.sub_(
+            state["momentum_buffer"].mul_(group["momentum"]).add_(change) if group["momentum"] else change
+        )
+    elif group["momentum"]:
         param.sub_(
             state["momentum_buffer"].mul_(group["momentum"]).addcdiv_(grad, deviation, value=group["lr"])
         )
@@ -34,14 +42,40 @@ def reference(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict
         param.addcdiv_(grad, deviation, value=-group["lr"])
 
 
+def drift_weights(group: dict[str, Any]) -> tuple[float, float, float]:
+    """The weights of the newest step and of the drift in a change, and that of the step in the drift."""
+    now = (1 + float(group["drift"])) ** -0.5
+    return now, now * float(group["drift"]), 1 - float(group["drift_alpha"])
+
+
+def is_plain(
+    param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any], *more: Tensor
+) -> bool:
+    """What the kernels for Gaussians need: contiguous float32, a warm-up, and no other option but drift."""
+    if group["momentum"] or group["centered"] or group["weight_decay"] or not group["warmup"]:
+        return False
+    return state["age"].shape == param.shape[:1] and all(
+        tensor.dtype == torch.float32 and tensor.is_contiguous()
+        for tensor in (param, grad, *state.values(), *more)
+    )
+
+
+def trial_state(
+    device: torch.device, *shape: int
+) -> tuple[Tensor, Tensor, dict[str, Tensor], dict[str, Any]]:
+    """Plain arguments for a kernel's trial."""
+    group = {"lr": 0.1, "alpha": 0.9, "eps": 1e-3, "warmup": 0.4, "drift": 2.0, "drift_alpha": 0.7}
+    group |= {"weight_decay": 0.0, "momentum": 0.0, "centered": False}
+    param, grad, root, drift = (trial_values(device, *shape, phase=phase) for phase in range(4))
+    age = (trial_values(device, shape[0]) * 9).round().abs()
+    return param, grad, {"square_avg": root * root + 0.5, "drift": drift / 9, "age": age}, group
+
+
 def _trial(step: Function, device: torch.device) -> Sequence[Tensor]:
     """Every option at once, on more rows than one program takes."""
-    group = {"lr": 0.1, "alpha": 0.9, "eps": 1e-3, "weight_decay": 0.1, "momentum": 0.5}
-    group |= {"centered": True, "warmup": 0.4}
-    param, grad, mean, buffer = (trial_values(device, 71, 15, 3, phase=phase) for phase in range(4))
-    age = (trial_values(device, 71) * 9).round().abs()
-    state = {"square_avg": mean * mean + 0.5, "grad_avg": mean, "momentum_buffer": buffer, "age": age}
-    step(param, grad, state, group)
+    param, grad, state, group = trial_state(device, 71, 15, 3)
+    state["grad_avg"], state["momentum_buffer"] = (trial_values(device, 71, 15, 3, phase=p) for p in (2, 4))
+    step(param, grad, state, group | {"weight_decay": 0.1, "momentum": 0.5, "centered": True})
     return [param, *state.values()]
 
 

@@ -7,6 +7,8 @@ from torch.optim import Optimizer
 
 from splat_densify.errors import InputError
 
+from .rmsprop import RMSprop
+
 
 class SHSparsity:
     """Keep the share `keep` of the values that `optimizer` trains, and hold the rest at zero from then on.
@@ -46,6 +48,8 @@ class SHSparsity:
 
     def _note_support(self, *_: Any) -> None:
         if self.active:
+            if isinstance(self._optimizer, RMSprop):  # or sh0 would make up for steps that are taken back
+                self._optimizer.anchor_to(None)
             # As floats: on a CPU, multiplying is several times faster than `masked_fill_`.
             self._supports = [values.sign().abs_() for values in self._values()]
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from splat_densify.kernels.launch import all_float32, blocks, launch, own_rows
 
+from .rmsprop_step import drift_weights
 from .warmup import log_of
 
 _BLOCK = 1024  # values that a program handles at once
@@ -26,10 +27,11 @@ def step(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str,
     means = state["grad_avg"] if group["centered"] else squares
     buffers = state["momentum_buffer"] if group["momentum"] else squares
     ages = state["age"] if group["warmup"] else squares
-    written = param, squares, means, buffers, ages
+    drifts = state["drift"] if group["drift"] else squares
+    written = param, squares, means, buffers, drifts, ages
     if not (all_float32(grad, *written) and all(tensor.is_contiguous() for tensor in written)):
         return NotImplemented
-    if not grad.shape == means.shape == buffers.shape == param.shape:
+    if not grad.shape == means.shape == buffers.shape == drifts.shape == param.shape:
         return NotImplemented
     if group["warmup"] and ages.shape != param.shape[:1]:
         return NotImplemented
@@ -43,8 +45,10 @@ def step(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str,
     launch(
         _step,
         blocks(count, rows),
-        *(param, grad.contiguous(), squares, means, buffers, ages, count),
+        *(param, grad.contiguous(), squares, means, buffers, drifts, ages, count),
         *(lr, alpha, 1 - alpha, log_of(alpha), eps, decay, momentum, float(group["warmup"])),
+        *drift_weights(group),
+        DRIFT=bool(group["drift"]),
         DECAY=bool(decay),
         CENTERED=bool(group["centered"]),
         MOMENTUM=bool(momentum),
@@ -67,11 +71,28 @@ def boost(age: tl.tensor, log_alpha: tl.tensor, warmup: tl.tensor) -> tl.tensor:
     return tl.exp2(-0.5 * warmup * tl.log2(tl.where(x > -0.1, series, 1 - tl.exp(x))))
 
 
+@triton.jit
+def with_drift(
+    change: tl.tensor,
+    drifts: tl.tensor,
+    inside: tl.tensor,
+    now: tl.tensor,
+    later: tl.tensor,
+    fresh: tl.tensor,
+) -> tl.tensor:
+    """Stores the new drift. The last three arguments are the `drift_weights`."""
+    drift = tl.load(drifts, inside, 0.0)
+    drift += fresh * (change - drift)
+    tl.store(drifts, drift, inside)
+    return now * change + later * drift
+
+
 @triton.jit(do_not_specialize=["count"])
 def _step(
     values: tl.tensor, grads: tl.tensor, squares: tl.tensor, means: tl.tensor, buffers: tl.tensor,
-    ages: tl.tensor, count: tl.tensor, lr: tl.tensor, alpha: tl.tensor, blend: tl.tensor,
+    drifts: tl.tensor, ages: tl.tensor, count: tl.tensor, lr: tl.tensor, alpha: tl.tensor, blend: tl.tensor,
     log_alpha: tl.tensor, eps: tl.tensor, decay: tl.tensor, momentum: tl.tensor, warmup: tl.tensor,
+    now: tl.tensor, later: tl.tensor, fresh: tl.tensor, DRIFT: tl.constexpr,
     DECAY: tl.constexpr, CENTERED: tl.constexpr, MOMENTUM: tl.constexpr, WARMUP: tl.constexpr,
     WIDTH: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -95,6 +116,8 @@ def _step(
         if WARMUP:
             deviation *= boost(tl.load(ages + first + within // WIDTH, inside, 0.0) + 1, log_alpha, warmup)
         change = lr * (grad / (deviation + eps))
+        if DRIFT:
+            change = with_drift(change, drifts + at, inside, now, later, fresh)
         if MOMENTUM:
             change += momentum * tl.load(buffers + at, inside, 0.0)
             tl.store(buffers + at, change, inside)

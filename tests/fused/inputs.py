@@ -4,11 +4,12 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from splat_densify.densify.view_sums import Evidence
+from splat_densify.optim.anchor import Anchor
 from splat_densify.optim.own_axes import Axes
 from tests.optim.gaussians import noise
 
 RMSPROP = {"lr": 0.01, "alpha": 0.999, "eps": 1e-15, "weight_decay": 0.0, "momentum": 0.0}
-RMSPROP |= {"centered": False, "warmup": 0.0}
+RMSPROP |= {"centered": False, "warmup": 0.0, "drift": 0.0, "drift_alpha": 0.9}
 
 
 def moved(inputs, device="cpu", dtype=torch.float32, strided=False):
@@ -26,14 +27,30 @@ def rmsprop(shape, **options):
     param, grad, mean, buffer, spread = (noise(*shape, seed=seed) for seed in range(5))
     grad *= noise(*shape[:1], *[1] * (len(shape) - 1), seed=6) > -0.4
     state = {"square_avg": mean**2 + spread.abs() + 0.1, "grad_avg": mean, "momentum_buffer": buffer}
+    state["drift"] = noise(*shape, seed=9) / 100
     state["age"] = (noise(*shape[:1], seed=5) * 4).exp().floor()
     return param, grad, state, RMSPROP | options
 
 
-def own_axes(count):
+def own_axes(count, drift=2.5):
     """Scales on both sides of the bounds, and one rotation that is all zeros."""
     quats = noise(count, 4, seed=7) * (torch.arange(count) != 5)[:, None]
-    return *rmsprop((count, 3), warmup=0.4), Axes(quats, noise(count, 3, seed=8) * 5, torch.tensor(-1.0), 0.5)
+    axes = Axes(quats, noise(count, 3, seed=8) * 5, torch.tensor(-1.0), 0.5)
+    return *rmsprop((count, 3), warmup=0.4, drift=drift), axes
+
+
+def own_turns(count, drift=2.5):
+    return *rmsprop((count, 4), warmup=0.4, drift=drift, lr=0.1), noise(count, 3, seed=8)
+
+
+def anchored(count, bands=15):
+    """Half of the rows are newborn to the anchor, and some of those have no gradient."""
+    shN, grad, state, group = rmsprop((count, bands, 3), warmup=0.4)
+    old = torch.arange(count) % 2
+    state["anchor_slopes"] = noise(count, bands, seed=7) * old[:, None]
+    state["anchor_weight"] = noise(count, seed=8).abs() * old
+    seen = grad.abs().amax((1, 2), keepdim=True) > 0
+    return shN, grad, state, group, Anchor(noise(count, 1, 3, seed=10), noise(count, 1, 3, seed=11) * seen)
 
 
 def pictures(height, width, masked=False, eight_bit=True):

@@ -12,7 +12,9 @@ import torch
 
 from splat_densify.densify.view_sums import add_evidence
 from splat_densify.kernels.paths import load
+from splat_densify.optim.anchor import anchored_step
 from splat_densify.optim.own_axes import own_axes_step
+from splat_densify.optim.own_turns import own_turns_step
 from splat_densify.optim.rmsprop_step import dense_step
 from splat_densify.render.finite import cull
 from splat_densify.render.losses import l1_and_ssim
@@ -24,10 +26,13 @@ pytestmark = pytest.mark.slow
 CALLS = {
     dense_step: [
         *(inputs.rmsprop(shape, warmup=0.4) for shape in [(9,), (9, 3), (9, 4), (9, 15, 3)]),
+        *(inputs.rmsprop(shape, warmup=0.4, drift=2.5) for shape in [(9,), (9, 3)]),
         inputs.rmsprop((9, 3)),
         inputs.rmsprop((9, 15, 3), **EVERYTHING),
     ],
-    own_axes_step: [inputs.own_axes(9)],
+    own_axes_step: [inputs.own_axes(9), inputs.own_axes(9, drift=0.0)],
+    own_turns_step: [inputs.own_turns(9)],
+    anchored_step: [inputs.anchored(9, bands) for bands in (3, 8, 15)],
     l1_and_ssim: [inputs.pictures(9, 9), inputs.pictures(9, 9, True), inputs.pictures(9, 9, False, False)],
     shade: [*((*inputs.harmonics(9), degree) for degree in range(4)), (*inputs.harmonics(9, radii=()), 3)],
     add_evidence: [

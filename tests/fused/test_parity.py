@@ -4,7 +4,9 @@ from torch.testing import assert_close
 
 from splat_densify.densify.view_sums import add_evidence
 from splat_densify.kernels.paths import load
+from splat_densify.optim.anchor import anchored_step
 from splat_densify.optim.own_axes import own_axes_step
+from splat_densify.optim.own_turns import own_turns_step
 from splat_densify.optim.rmsprop_step import dense_step
 from splat_densify.render.finite import cull
 from splat_densify.render.losses import l1_and_ssim
@@ -27,6 +29,8 @@ def assert_near(found, expected, tolerance=1e-5):
         *((shape, {"warmup": 0.4}) for shape in [(), (1,), (4099,), (1031, 3), (131, 15, 3), (3, 5001)]),
         *(((131, 15, 3), {name: value}) for name, value in EVERYTHING.items() if name != "warmup"),
         ((1025, 4), {}),
+        ((4099,), {"drift": 2.5, "warmup": 0.4}),
+        ((33, 3), EVERYTHING | {"drift": 1.0}),
         ((131, 15, 3), EVERYTHING),
         ((33, 3), {"alpha": 0.0, "warmup": 1.0}),
         ((33, 3), {"alpha": 0.9, "warmup": 1.0, "eps": 0.1}),
@@ -70,21 +74,42 @@ def test_rmsprop_serves_strided_tensors_or_leaves_them_alone(fused, which):
     assert_near([ours[0], *ours[2].values()], [arguments[0], *arguments[2].values()])
 
 
-@pytest.mark.parametrize("count", [0, 1, 37, 8200])
-def test_own_axes(fused, count):
-    step, device = fused(own_axes_step)
-    ours, true = moved(inputs.own_axes(count), device), moved(inputs.own_axes(count), dtype=torch.float64)
+@pytest.mark.parametrize(("count", "drift"), [(0, 2.5), (1, 2.5), (37, 0.0), (8200, 2.5)])
+@pytest.mark.parametrize(
+    ("operation", "make"),
+    [(own_axes_step, inputs.own_axes), (own_turns_step, inputs.own_turns)],
+    ids=["along", "about"],
+)
+def test_own_axes(fused, operation, make, count, drift):
+    step, device = fused(operation)
+    ours, true = moved(make(count, drift), device), moved(make(count, drift), dtype=torch.float64)
     for _ in range(2):
         assert step(*ours) is None
-        own_axes_step.reference(*true)
+        operation.reference(*true)
     assert_near([ours[0], *ours[2].values()], [true[0], *true[2].values()])
 
 
-def test_own_axes_leaves_strided_tensors_and_other_options_to_torch(fused):
-    step, device = fused(own_axes_step)
-    assert step(*moved(inputs.own_axes(9), device, strided=True)) is NotImplemented
-    *tensors, group, axes = moved(inputs.own_axes(9), device)
-    assert step(*tensors, group | {"momentum": 0.5}, axes) is NotImplemented
+@pytest.mark.parametrize(("count", "bands"), [(0, 15), (1, 3), (37, 8), (1030, 15)])
+def test_anchored_colour(fused, count, bands):
+    step, device = fused(anchored_step)
+    arguments = inputs.anchored(count, bands)
+    ours, true = moved(arguments, device), moved(arguments, dtype=torch.float64)
+    for _ in range(2):
+        assert step(*ours) is None
+        anchored_step.reference(*true)
+    assert_near([ours[0], *ours[2].values(), *ours[4]], [true[0], *true[2].values(), *true[4]])
+
+
+@pytest.mark.parametrize(
+    ("operation", "make"),
+    [(own_axes_step, inputs.own_axes), (own_turns_step, inputs.own_turns), (anchored_step, inputs.anchored)],
+    ids=["along", "about", "anchored"],
+)
+def test_guided_steps_leave_strided_tensors_and_other_options_to_torch(fused, operation, make):
+    step, device = fused(operation)
+    assert step(*moved(make(9), device, strided=True)) is NotImplemented
+    *tensors, group, guide = moved(make(9), device)
+    assert step(*tensors, group | {"momentum": 0.5}, guide) is NotImplemented
 
 
 def loss_and_gradient(function, render, *rest):

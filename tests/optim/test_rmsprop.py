@@ -262,3 +262,27 @@ def test_bad_settings_are_named(name, value):
         RMSprop([torch.zeros(1)], **{"lr": 1, name: value})
     with pytest.raises(InputError, match=name):
         RMSprop([{"params": [torch.zeros(1)], name: value}], 1)
+
+
+@pytest.mark.parametrize(
+    ("flip", "length"), [(1, 2.0), (-1, 0.5 * (1 + 3 * 0.1 / 1.9))], ids=["agree", "alternate"]
+)
+def test_drift_lengthens_steps_that_agree_and_shortens_those_that_alternate(device, flip, length):
+    param = torch.zeros(3, device=device, requires_grad=True)
+    optimizer = RMSprop([param], 0.01, warmup=1.0, drift=3.0, drift_alpha=0.9)
+    for step in range(100):
+        before = param.detach().clone()
+        param.grad = torch.full_like(param, 5.0 * flip**step)
+        optimizer.step()
+    assert (param.detach() - before).abs().tolist() == pytest.approx([0.01 * length] * 3, rel=1e-3)
+
+
+def test_a_state_from_before_drift_goes_on_without_it():
+    param = torch.zeros(3, requires_grad=True)
+    optimizer = RMSprop([param], 0.01, warmup=1.0, drift=3.0)
+    saved = optimizer.state_dict()
+    del saved["param_groups"][0]["drift"], saved["param_groups"][0]["drift_alpha"]
+    optimizer.load_state_dict(saved)
+    param.grad = torch.ones(3)
+    optimizer.step()
+    assert param.tolist() == pytest.approx([-0.01] * 3)
