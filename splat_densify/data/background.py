@@ -7,7 +7,7 @@ from splat_densify.data.survey import evenly, thumbnail
 
 _PHOTOS = 16
 _RIM = 3  # pixels of a thumbnail
-_TOLERANCE = 6  # 8-bit levels, for JPEG's noise
+TOLERANCE = 6  # 8-bit levels, for JPEG's noise
 _OF_RIM = 0.7  # the share of all rim pixels that must have the colour
 _OF_SIDE = 0.3  # and of each side alone: a sky or a wall does not reach round to the opposite side
 
@@ -24,7 +24,7 @@ def plain_background(dataset: Dataset) -> tuple[int, int, int] | None:
     if min(map(len, sides)) == 0:
         return None
     color = np.median(np.concatenate(sides), axis=0).round()
-    plain = [np.abs(side - color).max(axis=1) <= _TOLERANCE for side in sides]
+    plain = [np.abs(side - color).max(axis=1) <= TOLERANCE for side in sides]
     if np.concatenate(plain).mean() < _OF_RIM or min(side.mean() for side in plain) < _OF_SIDE:
         return None
     red, green, blue = map(int, color)

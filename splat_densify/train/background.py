@@ -11,7 +11,6 @@ if TYPE_CHECKING:
 Color = tuple[int, int, int]
 
 _NAMED: dict[str, Color | None] = {"none": None, "black": (0, 0, 0), "white": (255, 255, 255)}
-_TOLERANCE = 6  # 8-bit levels, for JPEG's noise
 
 
 def parse_background(text: str) -> Color | None:
@@ -44,7 +43,9 @@ def empty_pixels(rgb: "np.ndarray", valid: "np.ndarray | None", color: Color) ->
     import numpy as np  # `--help` imports this module
     from scipy import ndimage
 
-    plain = np.abs(rgb.astype(np.int16) - color).max(axis=2) <= _TOLERANCE
+    from splat_densify.data.background import TOLERANCE
+
+    plain = np.abs(rgb.astype(np.int16) - color).max(axis=2) <= TOLERANCE
     if valid is not None:
         plain |= ~valid
     outside = ndimage.binary_propagation(np.zeros_like(plain), mask=plain, border_value=1)
