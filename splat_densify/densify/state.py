@@ -38,7 +38,7 @@ COLUMNS = {
     "score_sums": Column("mean", "share", made="by the score"),
     # The footprint, under gsplat's key for it.
     "radii": Column("max", "nothing", made="on request"),
-    # 1 for the rows of the backdrop, and for those of them that no view has had in its frame yet.
+    # Above 0 for the rows of the backdrop, and for those of them that no view has had in its frame yet.
     "backdrop": Column("never", "all"),
     "unseen": Column("never", "all"),
     # Above 0 for a row that has mostly lain behind the scene; see `cover.py`.

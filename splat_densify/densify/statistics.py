@@ -13,6 +13,8 @@ from splat_densify.densify.ranks import Spread
 from splat_densify.errors import InputError
 
 PEAK_UNIT = 1e-4  # a typical gradient, so that fourth powers stay within float32
+# In `state["backdrop"]`, in place of 1: a row that only lies as far out. It may be distant scenery.
+GUESSED = 2.0
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def read_context(state: State, stats: Statistics, budget: int | None = None) -> 
         logit_scale=logit_scale(state),
         foreground=foreground,
         unseen=state["unseen"] > 0,
-        covered=(state["cover"] > 0) & ~foreground & ~stats.broken,
+        covered=(state["cover"] > 0) & ~foreground & (state["backdrop"] != GUESSED) & ~stats.broken,
     )
 
 

@@ -14,6 +14,7 @@ from splat_densify.densify.blend import BlendWeights, default_blend
 from splat_densify.densify.checks import check_fields, warn_of_idle_fields
 from splat_densify.densify.defaults import following, is_given
 from splat_densify.densify.edit import apply
+from splat_densify.densify.headcount import above_budget, recount
 from splat_densify.densify.host import Info, Optimizers, Params, State, check_params, per_gaussian
 from splat_densify.densify.opacity import cap_opacities
 from splat_densify.densify.policy import Policy
@@ -24,7 +25,7 @@ from splat_densify.densify.schedule import Schedule
 from splat_densify.densify.scores import NAMED_SCORES, Score, check_fed, needs
 from splat_densify.densify.shortfall import note_progress
 from splat_densify.densify.state import SUMS, add_score_sums, pool_columns, restart_columns, start_columns
-from splat_densify.densify.statistics import read_context, read_statistics
+from splat_densify.densify.statistics import GUESSED, read_context, read_statistics
 from splat_densify.densify.steps.backdrop import FEWEST, find_backdrop
 from splat_densify.densify.thinning import START_SHARE, thin
 from splat_densify.densify.views import ABSGRAD_RATIO, add_views, retain_gradients
@@ -157,7 +158,10 @@ class ScoreStrategy(DefaultStrategy):
         scene: Any = None,
     ) -> None:
         """Call after `loss.backward()`, best after the optimisers too. `info` itself tells `packed`."""
-        if step < self._schedule.stop or self._above_budget(params, state, step):
+        running = step < self._schedule.stop
+        if not running and self.budget is not None and "total" not in state:
+            recount(params, state, self._spread(params, state))
+        if running or above_budget(state, step, self.budget):
             self.accumulate(params, state, info)
             self.refine(params, optimizers, state, step, scene)
 
@@ -199,9 +203,8 @@ class ScoreStrategy(DefaultStrategy):
         """The second half of `step_post_backward`: the round and the opacity reset that are due, if any."""
         schedule = self._schedule
         check_fed(self._score, state, params["means"].is_cuda)
-        if self.budget is not None and "total" not in state:
-            self._fit_start(params, optimizers, state, step, scene, self.budget)
-        above = self._above_budget(params, state, step)
+        self._fit_start(params, optimizers, state, step, scene)
+        above = above_budget(state, step, self.budget)
         if schedule.is_round(step) or (above and schedule.is_late_round(step, state["above_since"])):
             self._round(params, optimizers, state, step, scene)
         if self.budget is not None and self.max_steps is None:
@@ -227,35 +230,19 @@ class ScoreStrategy(DefaultStrategy):
         load_state(state, saved)
 
     def _judges_backdrop(self, state: State, step: int) -> bool:
-        has_one = "start_count" in state and self.backdrop * (self.budget or 0) >= FEWEST
+        has_one = "start_count" in state and not self.trained and self.backdrop * (self.budget or 0) >= FEWEST
         return self.solid and has_one and step < self._schedule.stop
 
-    def _above_budget(self, params: Params, state: State, step: int) -> bool:
-        """Also notes since which step. It communicates in its first call only, which all ranks make."""
-        if self.budget is not None and "total" not in state:
-            state["total"] = self._total(params, state)
-        if self.budget is None or state["total"] <= self.budget:
-            state.pop("above_since", None)
-            return False
-        state.setdefault("above_since", step)
-        return True
-
-    def _fit_start(
-        self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any, budget: int
-    ) -> None:
-        """Thin a start cloud that is above the budget. No earlier hook is given the host's `scene`."""
+    def _fit_start(self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any) -> None:
+        """Once: count the start, and thin a cloud above the budget. No earlier hook is given `scene`."""
+        if self.budget is None or "total" in state:
+            return
         self._check(params, optimizers)
-        total = self._total(params, state)
+        spread = self._spread(params, state)
         untouched = "start_count" not in state and self._schedule.before_first_round(step)
-        if total > budget and untouched and not self.trained:
-            count = max(round(START_SHARE * budget), 1)
-            thin(params, optimizers, state, self._spread(params, state), count, scene)
-            total = self._total(params, state)
-        state["total"] = total
-
-    def _total(self, params: Params, state: State) -> int:
-        spread, means = self._spread(params, state), params["means"]
-        return spread.count(torch.ones_like(means[:, 0], dtype=torch.bool)) if spread.sharded else len(means)
+        if recount(params, state, spread) > self.budget and untouched and not self.trained:
+            thin(params, optimizers, state, spread, max(round(START_SHARE * self.budget), 1), scene)
+            recount(params, state, spread)
 
     @torch.no_grad()
     def _round(self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any) -> None:
@@ -264,16 +251,17 @@ class ScoreStrategy(DefaultStrategy):
         policy, spread = self._policy(step), self._spread(params, state)
         stats = read_statistics(params, state, step, spread, self.refine_scale2d_stop_iter)
         if "start_count" not in state:
-            state["backdrop"].copy_(find_backdrop(policy, stats, params["means"], state["scene_scale"]))
+            found = find_backdrop(policy, stats, params["means"], state["scene_scale"])
+            state["backdrop"].copy_(found * GUESSED)
         context = read_context(state, stats, self.budget)
         edit, record = plan(policy, stats, context, params)
 
         restart_columns(state, stats.views, spread)
         del stats  # frees their memory before the tensors are rebuilt
         apply(edit, params, optimizers, state, scene)
+        recount(params, state, spread)
         state.update(
             last_round=record,
-            total=self._total(params, state),
             start_count=context.start_count,
             highest_opacity=context.highest_opacity,
             non_finite=state.get("non_finite", 0) + record["non_finite"],

@@ -116,3 +116,18 @@ def test_the_shell_is_removed_behind_the_scene_and_kept_beside_it(packed, solid,
     heights = model[0]["means"][far(model), 2]
     assert (heights > middle).sum() == beside.sum()
     assert bool((heights < middle).any()) != solid
+
+
+@pytest.mark.parametrize("trained", [False, True], ids=["resumed without its state", "a trained start"])
+def test_distant_scenery_is_not_removed_as_a_backdrop_behind_the_scene(trained):
+    strategy = ScoreStrategy(**FIELDS | {"refine_stop_iter": 9, "solid": True, "trained": trained})
+    model, state = make_model(1000), strategy.initialize_state(10.0)
+    model[0]["means"].data[:50] += 100
+    train_step(strategy, model, state, 2, 1.0)
+    info, loss = render(model[0], torch.ones(1, 1000))
+    info["means2d"].data.copy_(torch.stack([noise(model, 1) * WIDTH, noise(model, 2) * HEIGHT], 1))
+    strategy.step_pre_backward(*model, state, 4, info)
+    loss.backward()
+    strategy.step_post_backward(*model, state, 4, info)
+    assert state["last_round"]["step"] == 4
+    assert far(model).sum() == 50

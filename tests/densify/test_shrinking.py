@@ -51,6 +51,12 @@ def test_a_trained_start_is_not_thinned_and_gets_no_backdrop():
     assert not state["unseen"].any()
 
 
+def test_a_trained_start_shrinks_by_one_factor_until_the_last_round():
+    strategy, model = ScoreStrategy(budget=1000, trained=True, **ROUNDS), make_model(2000)
+    counts = sorted(set(counts_over(range(1, 22), strategy, model, strategy.initialize_state())))
+    assert [low / high for low, high in pairwise(counts)] == pytest.approx([0.5**0.1] * 10, abs=0.002)
+
+
 def test_what_no_view_showed_goes_last():
     strategy, model = ScoreStrategy(budget=10, trained=True, **ROUNDS), make_model(100)
     state, seen = strategy.initialize_state(), torch.arange(100) >= 20

@@ -14,12 +14,14 @@ SHARE = 0.15  # of the model that a round removes, unless too few rounds are lef
 def shrink(policy: Policy, stats: Statistics, context: Context, worth: Tensor, alive: Tensor) -> Tensor:
     """Those of least `worth` among the `alive` ones, a share at a time, so that the others can fill in.
 
-    A Gaussian that no view of this round had in its frame goes last, since nothing is known of it.
+    A Gaussian that no view of this round had in its frame goes last, since nothing is known of it. A trained
+    start takes all the rounds, which gives the best picture. A lowered budget may be wanted soon, for memory.
     """
     spread, budget = stats.ranks, context.ceiling
     goal = int((1 - SHARE) * context.total)
     if stats.step < policy.schedule.stop:
-        goal = min(goal, policy.schedule.even_count(stats.step, context.total, budget))
+        even = policy.schedule.even_count(stats.step, context.total, budget)
+        goal = even if policy.trained else min(goal, even)
     if not spread.count(spread.agree(worth > 0)):  # the budget has just been lowered, with recycling off
         worth = stats.opacity
     worth = torch.where(stats.views > 0, worth, math.inf)
