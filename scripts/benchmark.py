@@ -53,7 +53,7 @@ class Options:
     max_size: int = 200
     """The long run takes a little over three times this."""
     seeds: int = 3
-    """For headline, stock-adam and score, and for the ablation's defaults."""
+    """For headline, stock-adam, score and threshold, and for the ablation's defaults."""
     baseline_seeds: int | None = None
     """For gsplat's strategies, if they are to have fewer."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -81,7 +81,7 @@ def main(options: Options) -> None:
             "headline": lambda: comparisons.headline(runner, protocols, seeds, options.standard),
             "outside": lambda: outside.pictures(runner, size),
             "score": lambda: score.with_budget(runner, size, options.seeds),
-            "threshold": lambda: score.without_budget(runner, options.focus, size),
+            "threshold": lambda: score.without_budget(runner, options.focus, size, options.seeds),
             "shrinking": lambda: shrinking.table(runner, size),
             "unsteady": lambda: unsteady.table(runner, options.focus, size),
             "curve": lambda: comparisons.curve(runner, options.focus, size),

@@ -5,6 +5,10 @@ from benchmarking.runs import Flags, Runner, each, markdown, mean, merged
 
 VARIANTS: dict[str, Flags] = {
     "steps along the world's axes": {"tuning": {"axes_power": 0.0}},
+    "plain steps of the quaternions": {"tuning": {"own_turns": False}},
+    "no drift": {"tuning": {"drift": 0.0}},
+    "no anchored colour": {"tuning": {"anchor_colors": False}},
+    "shuffled photos": {"tuning": {"spread_views": False}},
     "no depth term": {"tuning": {"depth_weight": 0.0}},
     "classic split": {"split": "classic"},
     "no recycling": {"recycle": 0.0},

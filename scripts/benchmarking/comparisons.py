@@ -26,8 +26,8 @@ STOCK_ADAM: Flags = {
     "exposure": "off",
     "tuning": {
         **{name: getattr(Tuning, name) for name in vars(Tuning()) if name.endswith("_rate")},
-        **{"means_decay": 0.01, "decay": 1.0, "average_last": 0.0, "mcmc_noise": 0.2 * Tuning.mcmc_noise},
-        **{"depth_weight": 0.0, "coarse_until": 0.0},
+        **{"means_decay": 0.01, "decay": 1.0, "average_last": 0.0, "mcmc_noise": 0.06 * Tuning.mcmc_noise},
+        **{"depth_weight": 0.0, "coarse_until": 0.0, "spread_views": False},
     },
 }
 RECIPES = {

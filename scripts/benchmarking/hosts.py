@@ -159,6 +159,7 @@ class Trial:
     def _mcmc_flags(self, tuning: Tuning) -> HostFlags:
         return self._tuned_flags(tuning) | {
             "strategy.noise-lr": tuning.mcmc_noise,
+            "strategy.min-opacity": tuning.prune_opacity,
             "opacity-reg": tuning.opacity_penalty,
             "scale-reg": tuning.scale_penalty,
         }

@@ -4,7 +4,7 @@ import math
 from statistics import fmean, stdev
 
 from benchmarking.comparisons import ABSGRAD, START_BUDGET, at_equal_count
-from benchmarking.runs import UNCAPPED, Flags, Runner, each, markdown, merged
+from benchmarking.runs import UNCAPPED, Flags, Runner, each, markdown, mean, merged
 
 CONTROLS: dict[str, Flags] = {"alpha 0": {"alpha": 0.0}, "a random score": {"score": "random"}}
 _TYPICAL_FACTOR = 2.4  # by which a score with alpha 4 raises the average threshold
@@ -32,27 +32,28 @@ def with_budget(runner: Runner, size: Flags, seeds: int) -> str:
     return markdown(["the peak score's lead over", *runner.scenes, "mean"], rows)
 
 
-def without_budget(runner: Runner, scene: str, size: Flags) -> str:
-    """Counts differ here, so each score is held against the line through two runs with alpha 0."""
-    plain = runner.run(scene, size | {"strategy": ABSGRAD, "budget": START_BUDGET})["tuning"]["grow_gradient"]
+def without_budget(runner: Runner, scene: str, size: Flags, seeds: int) -> str:
+    """Counts differ here, so each score is held against the line through the two rows with alpha 0."""
+    tuning = runner.run(scene, size | {"strategy": ABSGRAD, "budget": START_BUDGET})["tuning"]
+    plain = tuning["grow_gradient"]
     points: list[tuple[str, float, Flags]] = [
         ("alpha 0", 1.25, {"alpha": 0.0}),
-        ("alpha 0", 0.8, {"alpha": 0.0}),
+        ("alpha 0", 0.7, {"alpha": 0.0}),
         ("peak", 1 / _TYPICAL_FACTOR, {}),
-        ("random", 1 / _TYPICAL_FACTOR, {"score": "random"}),
+        ("random", 1.2 / _TYPICAL_FACTOR, {"score": "random"}),
     ]
-    start = size | {"budget": START_BUDGET, UNCAPPED: True}
-    runs = each(
-        lambda point: runner.run(
-            scene, merged(start, point[2], {"tuning": {"grow_gradient": plain * point[1]}})
-        ),
-        points,
-    )
-    few, many = runs[:2]
-    slope = (many["psnr"] - few["psnr"]) / math.log(many["gaussians"] / few["gaussians"])
+    start = size | {"budget": START_BUDGET, UNCAPPED: True, "tuning": {"start_share": tuning["start_share"]}}
+
+    def measure(point: tuple[str, float, Flags]) -> tuple[float, float]:
+        flags = merged(start, point[2], {"tuning": {"grow_gradient": plain * point[1]}})
+        runs = each(lambda seed: runner.run(scene, flags | {"seed": seed}), range(seeds))
+        return mean(runs, "gaussians"), mean(runs, "psnr")
+
+    results = each(measure, points)
+    (few, low), (many, high) = results[:2]
     rows = []
-    for (name, factor, _), run in zip(points, runs, strict=True):
-        lead = run["psnr"] - few["psnr"] - slope * math.log(run["gaussians"] / few["gaussians"])
-        cells = f"{plain * factor:.2g}", f"{run['gaussians']:,}", f"{run['psnr']:.2f}"
+    for (name, factor, _), (count, psnr) in zip(points, results, strict=True):
+        lead = psnr - low - (high - low) * math.log(count / few) / math.log(many / few)
+        cells = f"{plain * factor:.2g}", f"{count:,.0f}", f"{psnr:.2f}"
         rows.append([name, *cells, "" if name == "alpha 0" else f"{lead:+.2f}"])
     return markdown(["score", "threshold", "Gaussians", "PSNR", "above the line of alpha 0"], rows)

@@ -1,4 +1,4 @@
-"""A finished run, shrunk to a third of its count in a third of its steps."""
+"""A finished run gets a third of its steps again: at its count, and to shrink to a third of that."""
 
 from benchmarking.comparisons import at_equal_count
 from benchmarking.runs import Flags, Runner, each, markdown
@@ -8,12 +8,10 @@ def table(runner: Runner, size: Flags) -> str:
     def row(scene: str) -> list[str]:
         flags = at_equal_count(runner, scene, size)
         whole, third = runner.run(scene, flags), flags | {"budget": flags["budget"] // 3}
-        fresh, shrunk = each(
-            lambda more: runner.run(scene, third | more),
-            [{}, {"init": whole["folder"], "steps": size["steps"] // 3}],
-        )
-        scores = (f"{run['psnr']:.2f}" for run in (whole, fresh, shrunk))
-        return [scene, f"{flags['budget']:,}", *scores, f"{shrunk['psnr'] - fresh['psnr']:+.2f}"]
+        again = {"init": whole["folder"], "steps": size["steps"] // 3}
+        runs = each(lambda own: runner.run(scene, own), [flags | again, third, third | again])
+        scores = (f"{run['psnr']:.2f}" for run in (whole, *runs))
+        return [scene, f"{flags['budget']:,}", *scores, f"{runs[2]['psnr'] - runs[1]['psnr']:+.2f}"]
 
-    header = ["scene", "Gaussians", "finished run", "a third, from scratch", "a third, shrunk", "difference"]
-    return markdown(header, each(row, runner.scenes))
+    thirds = "a third, from scratch", "a third, shrunk", "difference"
+    return markdown(["scene", "Gaussians", "finished run", "continued", *thirds], each(row, runner.scenes))

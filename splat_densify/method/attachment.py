@@ -32,6 +32,8 @@ def attach(
         )
         return
     check_params(params, optimizers)
+    if strategy.trained:
+        method = method.for_trained_start()
     poses = read_cameras(cameras, params["means"].device)
     extent = method.tuning.extent(*measure(poses, params["means"].detach()))
     if start and not strategy.trained:
@@ -43,6 +45,7 @@ def attach(
             setattr(strategy, name, value)
 
     live: Any = params
+    drivers = {}
     for name in params:
         if not params[name].requires_grad:
             continue
@@ -53,4 +56,6 @@ def attach(
             rate = group["lr"]
         optimizers[name] = method.build_optimizer(name, live, rate)
         head = FoldedHead(method, params[name].device) if name == "opacities" else None
-        SelfDriving(method, name, optimizers[name], head)
+        drivers[_TUNED_AS.get(name, name)] = SelfDriving(method, name, optimizers[name], head)
+    if {"sh0", "shN"} <= drivers.keys() and method.anchor(drivers["sh0"].optimizer, drivers["shN"].optimizer):
+        drivers["shN"].idle_updates += 1  # its step would change sh0, whose average is complete by then

@@ -16,6 +16,9 @@ from splat_densify.errors import InputError
 from splat_densify.method.attachment import attach
 from splat_densify.method.tuning import MethodTuning
 from splat_densify.optim import ExponentialResettingLR, RMSprop, TailAverage, TriangularLR
+from splat_densify.optim.rmsprop import DRIFT_ALPHA
+
+_DRIFTING = ("means", "scales", "quats", "opacities")  # colours gain nothing for the memory
 
 
 class Rounds(NamedTuple):
@@ -62,6 +65,7 @@ class Method:
                 raise InputError(f"{choice!r} is not one of {', '.join(names)}.")
         self.updates, self.views_per_step = int(updates), int(views_per_step)
         self.optimizer, self.schedule = optimizer, schedule
+        self._chosen = vars(tuning) if isinstance(tuning, MethodTuning) else dict(tuning or {})
         if not isinstance(tuning, MethodTuning):
             tuning = _changed(MethodTuning.for_length(self.updates * self.views_per_step), tuning or {})
         self.tuning = tuning
@@ -92,6 +96,13 @@ class Method:
             scene: gsplat 1.6's scene, if one holds `params` already. It is told of the thinning.
         """
         attach(self, params, optimizers, strategy, cameras, start, scene)
+
+    def for_trained_start(self) -> "Method":
+        """With the lower rates that suit a trained model. The numbers that were given stay."""
+        tuning = replace(self.tuning.for_trained_start(), **self._chosen)
+        return Method(
+            self.updates, self.views_per_step, tuning=tuning, optimizer=self.optimizer, schedule=self.schedule
+        )
 
     def update_at(self, share: float) -> int:
         """A share of the run as a number of updates, which is 0 only for a share of 0."""
@@ -133,7 +144,18 @@ class Method:
         options: dict[str, Any] = {"alpha": tuning.rmsprop_alpha**views, "warmup": tuning.rmsprop_warmup}
         if name == "means" and tuning.axes_power:
             options |= {"own_axes": params, "axes_power": tuning.axes_power}
+        if name == "quats" and tuning.own_turns:
+            options["own_axes"] = params
+        if name in _DRIFTING:
+            options |= {"drift": tuning.drift, "drift_alpha": DRIFT_ALPHA**views}
         return RMSprop([{"params": [params[name]], "name": name}], rate, eps=1e-15, **options)
+
+    def anchor(self, sh0: Optimizer | None, shN: Optimizer | None) -> bool:
+        """Tie the two colour optimisers from `build_optimizer` together, if the method does. Says whether."""
+        if not (self.tuning.anchor_colors and isinstance(sh0, RMSprop) and isinstance(shN, RMSprop)):
+            return False
+        shN.anchor_to(sh0)
+        return True
 
     def build_schedule(self, name: str, optimizer: Optimizer) -> LRScheduler:
         """The schedule of parameter `name`, stepped once an update."""

@@ -67,6 +67,7 @@ class SelfDriving:
 
     def __init__(self, method: "Method", name: str, optimizer: Optimizer, head: FoldedHead | None) -> None:
         self.name, self.optimizer, self.head, self.updates = name, optimizer, head, method.updates
+        self.idle_updates = 1  # at the end of the run
         self.schedule = method.build_schedule(name, optimizer)
         self.average = method.build_average({}, end=method.updates - 1)
         optimizer.register_step_pre_hook(self._before_step)
@@ -81,7 +82,7 @@ class SelfDriving:
     @torch.no_grad()
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         optimizer.param_groups[0]["lr"] = self.schedule.get_last_lr()[0]  # over the host's own schedule
-        if self.schedule.last_epoch + 1 == self.updates:
+        if 0 < self.updates - self.schedule.last_epoch <= self.idle_updates:
             self._param.grad = None
         if self.head is not None:
             self.head.unfold(self._param)

@@ -7,11 +7,9 @@ Points in time are shares of the run. Lengths are shares of the scene's extent. 
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from splat_densify.densify.thinning import START_SHARE
-
 _T = TypeVar("_T", bound="MethodTuning")
 
-_GAUSSIANS = ("means", "scales", "quats", "opacities", "sh0", "shN")
+_TRAINED_RATES = {"means": 0.75, "scales": 0.75, "quats": 0.75, "opacities": 0.5, "sh0": 0.5, "shN": 0.5}
 _STANDARD_VIEWS = 30_000
 _FEWEST_VIEWS_A_ROUND = 10  # or an uncapped strategy splits again before the last split has helped
 
@@ -47,9 +45,13 @@ class MethodTuning:
     rmsprop_warmup: float = 0.4
     # RMSprop steps positions along each Gaussian's own axes, by this power of its scales; 0: does not.
     axes_power: float = 0.5
+    # It also turns rotations about those axes, anchors shN to sh0, and adds this drift to all but colours.
+    own_turns: bool = True
+    anchor_colors: bool = True
+    drift: float = 2.5
 
     # The start: the cloud's share of the budget, and each scale as a multiple of the distance to neighbours.
-    start_share: float = START_SHARE
+    start_share: float = 0.85
     start_opacity: float = 0.5
     start_scale: float = 0.4
     head_start: float = 1.0
@@ -60,7 +62,7 @@ class MethodTuning:
     # The SH degree rises by one this often.
     sh_degree_every: float = 1 / 30
     # Refinement. An `opacity_reset_every` of 0 means never.
-    refine_start: float = 0.05
+    refine_start: float = 0.02
     refine_stop: float = 0.6
     refine_every: float = 1 / 120
     opacity_reset_every: float = 0.0
@@ -87,8 +89,13 @@ class MethodTuning:
 
     def for_trained_start(self: _T) -> _T:
         """For a run that continues from a trained model, which full rates would shake apart."""
-        rates: dict[str, Any] = {f"{name}_rate": getattr(self, f"{name}_rate") / 2 for name in _GAUSSIANS}
-        return replace(self, sh_degree_every=0.0, **rates)
+        rates: dict[str, Any] = {
+            f"{name}_rate": getattr(self, f"{name}_rate") * share for name, share in _TRAINED_RATES.items()
+        }
+        # Every row is new to the optimiser, so the long first steps that help a child would hit them all.
+        return replace(
+            self, sh_degree_every=0.0, rmsprop_warmup=1.0, refine_every=1.5 * self.refine_every, **rates
+        )
 
     def extent(self, camera_radius: float, viewing_distance: float = 1.0) -> float:
         return min(max(camera_radius, self.extent_min * viewing_distance), self.extent_max * viewing_distance)

@@ -241,6 +241,8 @@ def _score_strategy(config: TrainConfig, budget: int) -> dict[str, Any]:
     """The fields of a `ScoreStrategy` with the user's choices, and its own defaults spelled out."""
     given = {name: value for name in SCORE_FLAGS if (value := getattr(config, name)) is not None}
     values = asdict(ScoreStrategy(budget=budget))
+    if config.init is not None:  # it has been sifted already, and a short run would not make up for the loss
+        values["recycle"] = 0.0
     if config.importance is not None:
         values |= {"score": "importance", "alpha": None}
     elif config.score == "importance":

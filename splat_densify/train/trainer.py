@@ -61,6 +61,7 @@ class Trainer:
         self.views = ViewFeed(
             *(self.dataset, self.frame, settings.seed, self.device, ranks.count),
             background=settings.background,
+            spread=settings.tuning.spread_views,
             coarse_until=settings.update_at(settings.tuning.coarse_until) * settings.views_per_step,
         )
         solid = settings.tuning.depth_weight > 0 and len(dataset.points) > 0
@@ -76,6 +77,7 @@ class Trainer:
             name: method.build_optimizer(name, self.params, method.rate(name, self.extent))
             for name in self.params
         }
+        method.anchor(self.optimizers["sh0"], self.optimizers["shN"])
         self.schedules = {name: method.build_schedule(name, o) for name, o in self.optimizers.items()}
         for part in self.parts:
             for key in part.parameters():

@@ -30,6 +30,8 @@ class Tuning(MethodTuning):
     empty_weight: float = 0.02
     opacity_penalty: float = 0.0
     scale_penalty: float = 0.0
+    # Whether a pass over the photos alternates between unlike cameras; see `order.py`.
+    spread_views: bool = True
     # Until `coarse_until`, photos have half their size.
     coarse_until: float = 0.5
     # The steps of a photo's gains and of its camera's turn, in radians, at one visit. Both decay to the share
@@ -92,6 +94,7 @@ def _for_strategy(tuning: Tuning, strategy: StrategyName, haste: float, max_size
     if strategy in ("gsplat-default", "gsplat-absgrad"):
         threshold = 2e-4 if strategy == "gsplat-default" else 8e-4
         tuning = replace(tuning, refine_start=min(haste / 60, 0.05), refine_every=min(haste / 300, 1 / 40))
+        tuning = replace(tuning, start_share=0.6)  # it has no cap, so a larger start only adds to its count
         if standard:
             return replace(tuning, refine_stop=0.5, grow_gradient=threshold, opacity_reset_every=0.1)
         # gsplat's screen gradients take half the image as their unit of length, and come out larger in small
@@ -110,7 +113,8 @@ def _for_strategy(tuning: Tuning, strategy: StrategyName, haste: float, max_size
         )
         if standard:
             return replace(tuning, start_scale=0.1, refine_stop=5 / 6)
-        return replace(tuning, refine_stop=0.7, mcmc_noise=0.2 * tuning.mcmc_noise)
+        noise = 0.06 * tuning.mcmc_noise
+        return replace(tuning, start_share=1.0, refine_stop=0.7, mcmc_noise=noise, prune_opacity=0.03)
     return tuning
 
 

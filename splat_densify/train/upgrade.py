@@ -23,6 +23,7 @@ OLD_VALUES: dict[str, dict[str, Any]] = {
     "tuning": {  # of `Tuning`
         **{"axes_power": 0.0, "depth_weight": 0.0, "empty_weight": 0.0, "coarse_until": 0.0},
         **{"exposure_rate": 0.0, "poses_rate": 0.0, "poses_start": 0.0, "correction_decay": 1.0},
+        **{"own_turns": False, "anchor_colors": False, "drift": 0.0, "spread_views": False},
     },
     "strategy_fields": {"sampling": 0.0, "solid": False},  # of `ScoreStrategy`
 }

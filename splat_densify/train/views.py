@@ -4,7 +4,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch import Tensor
 from splat_densify.data.dataset import Dataset
 from splat_densify.train.background import Color, empty_pixels
 from splat_densify.train.frame import Frame
+from splat_densify.train.order import ViewOrder
 
 _RESIDENT_PIXELS = 100_000_000
 _AHEAD = 4
@@ -73,14 +73,8 @@ def load_view(dataset: Dataset, frame: Frame, index: int, background: Color | No
 
 
 def camera_at(step: int, cameras: tuple[int, ...], seed: int) -> int:
-    """The camera of a step. Each pass shuffles anew, and only by seed and pass: there is no state to save."""
-    epoch, position = divmod(step, len(cameras))
-    return cameras[_shuffled(len(cameras), seed, epoch)[position]]
-
-
-@lru_cache(maxsize=4)
-def _shuffled(count: int, seed: int, epoch: int) -> list[int]:
-    return np.random.RandomState([seed, epoch]).permutation(count).tolist()  # a stream that NumPy keeps fixed
+    """The camera of a step, in a run without `spread_views`."""
+    return ViewOrder(dict.fromkeys(cameras, np.eye(4)), seed, spread=False)[step]
 
 
 class ViewFeed:
@@ -88,7 +82,7 @@ class ViewFeed:
 
     A small dataset is decoded once and kept. A larger one is read a few steps ahead on other threads.
     `stride` is the distance to the step that will probably be asked for next. The steps before
-    `coarse_until` get their photos at half the size.
+    `coarse_until` get their photos at half the size. `spread` is that of `ViewOrder`.
     """
 
     def __init__(
@@ -101,8 +95,10 @@ class ViewFeed:
         *,
         background: Color | None = None,
         coarse_until: int = 0,
+        spread: bool = False,
     ) -> None:
-        self._dataset, self._frame, self._seed = dataset, frame, seed
+        self._dataset, self._frame = dataset, frame
+        self._order = ViewOrder({i: dataset.cameras[i].world_to_camera for i in dataset.train}, seed, spread)
         self._background, self._coarse_until = background, coarse_until
         longest = max(max(camera.width, camera.height) for camera in dataset.cameras)
         self._coarse = dataset.with_max_size((longest + 1) // 2) if coarse_until else dataset
@@ -143,7 +139,7 @@ class ViewFeed:
         self._pool.shutdown(cancel_futures=True)
 
     def _request(self, step: int) -> "Future[View]":
-        key = camera_at(step, self._dataset.train, self._seed), step < self._coarse_until
+        key = self._order[step], step < self._coarse_until
         if key not in self._views:
             self._views[key] = self._pool.submit(self._load, *key)
         self._views.move_to_end(key)

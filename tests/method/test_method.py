@@ -57,6 +57,31 @@ def test_a_host_gets_our_start_and_ends_on_the_budget_with_what_it_saved(device)
     assert same(saved, snapshot(host.model))
 
 
+def test_a_trained_start_gets_lower_rates_except_those_that_were_given():
+    model, method = make_model(50), Method(30, tuning={"sh0_rate": 0.125})
+    method.attach(*model, ScoreStrategy(budget=100, trained=True), POSES)
+    groups = {name: optimizer.param_groups[0] for name, optimizer in model[1].items()}
+    assert groups["opacities"]["lr"] == pytest.approx(method.tuning.opacities_rate / 2)
+    assert (groups["sh0"]["lr"], groups["sh0"]["warmup"]) == (0.125, 1.0)
+
+
+def test_the_anchored_step_leaves_the_averaged_colour_alone():
+    params, optimizers = make_model(50)
+    params["shN"] = torch.nn.Parameter(torch.zeros(50, 3, 3))
+    optimizers["shN"] = torch.optim.Adam([params["shN"]])
+    Method(20, tuning={"average_last": 0.25}).attach(params, optimizers, ScoreStrategy(), POSES)
+    changed = []
+    for _ in range(20):
+        for name in "sh0", "shN":
+            params[name].grad = torch.randn_like(params[name])
+        optimizers["sh0"].step()
+        optimizers["sh0"].zero_grad()
+        before = params["sh0"].detach().clone()
+        optimizers["shN"].step()
+        changed.append(not torch.equal(params["sh0"], before))
+    assert changed == [False, *[True] * 17, False, False]  # the first step has no slopes yet
+
+
 @pytest.mark.parametrize("sparse", [False, True])
 def test_the_hosts_steps_are_those_of_an_explicit_head_schedule_and_average(sparse):
     method = Method(20, tuning={"head_rate": 0.01, "head_start": 0.8, "decay": 0.3, "average_last": 0.25})

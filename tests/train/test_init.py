@@ -13,8 +13,11 @@ from splat_densify.data.splats.ply import read_ply, write_ply
 from splat_densify.errors import InputError
 from splat_densify.kernels.threads import reserve_cores
 from splat_densify.train.alignment import frame_mismatch
+from splat_densify.train.config import TrainConfig
 from splat_densify.train.evaluation import evaluate
-from tests.train.runs import moved, resume, run, run_until, trainer_for
+from splat_densify.train.settings import resolve
+from splat_densify.train.trainer import Trainer
+from tests.train.runs import finish, moved, resume, run, run_until, trainer_for
 
 SHORT = {"steps": 60, "tuning": {"refine_every": 0.05}}
 
@@ -34,8 +37,19 @@ def test_a_run_starts_as_the_file_and_keeps_its_count(trained):
     splats = read_ply(source / "splats.ply")
     trainer = trainer_for(dataset, init=source, budget=None, tuning={"head_start": 0.5})
     assert trainer.settings.budget == len(splats)
+    splats.opacity_logits = splats.opacity_logits.clip(-12, 8)  # beyond these, no gradient could move them
     for name in ("means", "log_scales", "opacity_logits", "sh0", "shN"):
         np.testing.assert_allclose(getattr(trainer.splats(), name), getattr(splats, name), atol=1e-5)
+
+
+def test_more_steps_do_not_shake_a_finished_run_apart(trained):
+    dataset, source = trained
+    before = evaluate(read_ply(source / "splats.ply"), dataset)["psnr"]
+    config = TrainConfig(dataset=dataset.root, out=source, init=source, steps=60)
+    trainer = Trainer(dataset, resolve(config, dataset))
+    trainer.step()
+    assert evaluate(trainer.splats(), dataset)["psnr"] > before - 0.5
+    assert evaluate(finish(trainer).splats(), dataset)["psnr"] > before
 
 
 def test_shrinking_beats_cutting_and_resumes_without_the_file(trained, tmp_path):

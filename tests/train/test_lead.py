@@ -10,15 +10,15 @@ from splat_densify.train.settings import resolve
 from splat_densify.train.trainer import Trainer
 from tests.train.runs import finish
 
-BAR = 22.3  # dB: midway between the two, whose seeds differ by about 0.02
+BAR = 21.35  # dB: midway between the two, which are 0.7 apart; seeds differ by about 0.1
 
 
 def test_the_score_strategy_clears_a_bar_that_no_densification_misses_at_equal_count(tmp_path):
     write_demo_dataset(tmp_path, size=64, views=24)
     dataset, scores = load_dataset(tmp_path), {}
     for strategy in "score", "none":
-        config = TrainConfig(dataset=tmp_path, out=Path(), steps=400, budget=500, strategy=strategy)
+        config = TrainConfig(dataset=tmp_path, out=Path(), steps=400, budget=300, strategy=strategy)
         trainer = finish(Trainer(dataset, resolve(config, dataset)))
-        assert trainer.count == 500
+        assert trainer.count == 300
         scores[strategy] = evaluate(trainer.splats(), dataset)["psnr"]
     assert scores["score"] > BAR > scores["none"]
