@@ -150,7 +150,7 @@ class Method:
             options |= {"drift": tuning.drift, "drift_alpha": DRIFT_ALPHA**views}
         return RMSprop([{"params": [params[name]], "name": name}], rate, eps=1e-15, **options)
 
-    def anchor(self, sh0: Optimizer | None, shN: Optimizer | None) -> bool:
+    def anchor(self, sh0: Optimizer, shN: Optimizer) -> bool:
         """Tie the two colour optimisers from `build_optimizer` together, if the method does. Says whether."""
         if not (self.tuning.anchor_colors and isinstance(sh0, RMSprop) and isinstance(shN, RMSprop)):
             return False

@@ -56,7 +56,7 @@ class RMSprop(torch.optim.Optimizer):
     _own_axes: _Model | None = None
     _anchor: "RMSprop | None" = None
     _anchored: "RMSprop | None" = None  # the optimiser that is anchored to this one
-    _kept: tuple[Tensor, Tensor] | None = None
+    _kept: tuple[Tensor, Tensor] | None = None  # that one's gradient, and ours from the same backward pass
 
     def __init__(
         self,
@@ -121,9 +121,8 @@ class RMSprop(torch.optim.Optimizer):
                 if param.grad is not None:
                     step = _sparse_step if param.grad.is_sparse else _dense_step
                     guide = self._anchor_of(param) or self._axes_of(param)
-                    step(
-                        param.detach(), param.grad.detach(), self._state_of(param, group, guide), group, guide
-                    )
+                    state = self._state_of(param, group, guide)
+                    step(param.detach(), param.grad.detach(), state, group, guide)
                     self._keep_gradient(param.grad)
         return loss
 
@@ -165,8 +164,9 @@ class RMSprop(torch.optim.Optimizer):
 
     def _state_of(self, param: Tensor, group: _Group, guide: _Guide) -> _State:
         state = self.state[param]
-        needs = {"square_avg": True, "grad_avg": group["centered"], "momentum_buffer": group["momentum"]}
-        for name, needed in (needs | {"drift": group["drift"]}).items():
+        needs = {"square_avg": True, "grad_avg": group["centered"]}
+        needs |= {"momentum_buffer": group["momentum"], "drift": group["drift"]}
+        for name, needed in needs.items():
             if needed and name not in state:
                 state[name] = torch.zeros_like(param)
         if group["warmup"] and "age" not in state:
@@ -174,9 +174,8 @@ class RMSprop(torch.optim.Optimizer):
                 param.shape[:1], dtype=torch.promote_types(param.dtype, torch.float)
             )
         if isinstance(guide, Anchor) and "anchor_slopes" not in state:
-            state["anchor_slopes"], state["anchor_weight"] = (
-                param.new_zeros(param.shape[:n]) for n in (2, 1)
-            )
+            state["anchor_slopes"] = param.new_zeros(param.shape[:2])
+            state["anchor_weight"] = param.new_zeros(len(param))
         if state["square_avg"].shape != param.shape:
             raise InputError(
                 f"RMSprop's state has shape {tuple(state['square_avg'].shape)}, but its parameter has "
