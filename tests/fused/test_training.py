@@ -35,7 +35,7 @@ def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch)
         trainer = Trainer(dataset, resolve(config, dataset, gpu), gpu)
         trainer.params["scales"].data[:, 0] += 1  # a round Gaussian's rotation has only noise for a gradient
         losses = torch.stack([trainer.step() for _ in range(2)])
-        assert all([path.kind for path in each.paths.values()] == [kind] for each in OPERATIONS)
+        assert [[path.kind for path in each.paths.values()] for each in OPERATIONS] == [[kind]] * 8
         averages = [next(iter(o.state.values()))["square_avg"] for o in trainer.optimizers.values()]
         sums = [trainer.densifier.state[name] for name in ("count", "grad2d", "sensitivity", "radii")]
         results[kind] = [losses, *averages, *sums]
