@@ -178,3 +178,18 @@ def test_the_zeros_of_a_compressed_ply_err_where_no_camera_looked(tmp_path, axis
     errors = decoded.shN[KDTree(decoded.means).query(splats.means)[1]] - splats.shN
     with_random_signs = np.mean((seen @ (errors * random.choice([-1, 1], errors.shape))) ** 2)
     assert np.mean((seen @ errors) ** 2) < 0.5 * with_random_signs
+
+
+@pytest.mark.parametrize("ending", [".ply", ".compressed.ply", ".spz"])
+def test_a_viewpoint_comes_back_and_does_not_mean_levelled(tmp_path, ending):
+    viewpoint = 1.5, -1, -4, 0, 0.25, 0, 0.8, 0.6, 0, 0.8
+    export_splats(tmp_path / f"out{ending}", replace(random_splats(3), viewpoint=viewpoint))
+    again = read_splats(tmp_path / f"out{ending}")
+    assert again.viewpoint == viewpoint and not again.levelled
+
+
+@pytest.mark.parametrize("up", [(0, 0, 1), (0, 0, 0), (0, 2, 0), (0, 1e200, 0), (0, 1)])
+def test_a_viewpoint_without_a_way_up_is_refused(tmp_path, up):
+    export_splats(tmp_path / "out.ply", replace(random_splats(3), viewpoint=(0, 0, -4, 0, 0, 0, 0.8, *up)))
+    with pytest.raises(InputError, match="damaged comment 'splat-densify viewpoint'"):
+        read_splats(tmp_path / "out.ply")

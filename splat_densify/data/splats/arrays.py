@@ -35,6 +35,8 @@ class Splats:
     background: tuple[int, int, int] = (0, 0, 0)  # the 8-bit colour that they were trained in front of
     # Only levelled Gaussians have one: the eye, the target and the vertical field of view, as seven numbers.
     first_view: tuple[float, ...] = ()
+    # The first view of Gaussians that were not levelled: those seven numbers, and three for the way up.
+    viewpoint: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         for name in _ARRAYS:

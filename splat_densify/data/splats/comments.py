@@ -14,14 +14,20 @@ from splat_densify.errors import InputError
 _OFFSET = "splat-densify offset"
 _BACKGROUND = "splat-densify background"
 _LEVELLED = "splat-densify levelled"
+_VIEWPOINT = "splat-densify viewpoint"
 _ANTIALIASED = "SplatRenderMode: mip"
 # Brush writes the first form, and Postshot the second.
 _RENDER_MODE = re.compile(r"SplatRenderMode\s*:\s*(\w+)|antialiased\s+([01])", re.IGNORECASE)
 
 
 def comments_for(splats: Splats) -> list[str]:
-    """The comments that record an offset, a background, levelling and anti-aliasing, where they apply."""
-    numbers = {_OFFSET: splats.offset.tolist(), _BACKGROUND: splats.background, _LEVELLED: splats.first_view}
+    """The comments that record an offset, a background, a first view and anti-aliasing, where they apply."""
+    numbers = {
+        _OFFSET: splats.offset.tolist(),
+        _BACKGROUND: splats.background,
+        _LEVELLED: splats.first_view,
+        _VIEWPOINT: splats.viewpoint,
+    }
     comments = [" ".join([key, *map(str, values)]) for key, values in numbers.items() if any(values)]
     return [*comments, _ANTIALIASED] if splats.antialiased else comments
 
@@ -33,7 +39,8 @@ def with_comments(splats: Splats, path: Path, comments: Sequence[str]) -> Splats
         offset=_offset(path, comments),
         antialiased=splats.antialiased or _antialiased(comments),
         background=_background(path, comments),
-        first_view=_first_view(path, comments),
+        first_view=_view(path, comments, _LEVELLED, 7),
+        viewpoint=_view(path, comments, _VIEWPOINT, 10),
     )
 
 
@@ -55,11 +62,14 @@ def _background(path: Path, comments: Sequence[str]) -> tuple[int, int, int]:
     return int(red), int(green), int(blue)
 
 
-def _first_view(path: Path, comments: Sequence[str]) -> tuple[float, ...]:
-    needs = "an eye, a target that is not straight above or below it, and an angle"
-    view = _numbers(path, comments, _LEVELLED, 7, needs)
-    if view and not (1e-20 < math.dist(view[0:3:2], view[3:6:2]) < 1e20 and 1e-3 < view[6] < math.pi):
-        raise _damaged(path, _LEVELLED, needs)
+def _view(path: Path, comments: Sequence[str], key: str, count: int) -> tuple[float, ...]:
+    needs = f"{count} numbers, with an eye, a target that is not straight above or below it, and an angle"
+    if view := _numbers(path, comments, key, count, needs):
+        up = np.array(view[7:] or (0, -1, 0))
+        with np.errstate(all="ignore"):
+            across = np.linalg.norm(np.cross(np.subtract(view[3:6], view[:3]), up))
+        if not (1e-20 < across < 1e20 and 1e-3 < view[6] < math.pi and abs(math.hypot(*up) - 1) < 1e-3):
+            raise _damaged(path, key, needs)
     return view
 
 
