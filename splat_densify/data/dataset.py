@@ -140,7 +140,7 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
         test=tuple(i for i, view in enumerate(views) if view.shot.name in held_out),
         points=points,
         colors=colors,
-        notes=(*notes, *size_notes(views), *_geometry_notes(views, points)),
+        notes=(*notes, *size_notes(views), *_geometry_notes(views, points, found.file is not None)),
         max_size=options.max_size,
     )
 
@@ -154,10 +154,10 @@ def _held_out(names: Sequence[str], layout: Layout, every: int, notes: list[str]
     return set(names[::every] if every else ())
 
 
-def _geometry_notes(views: Sequence[PhotoSource], points: np.ndarray) -> list[str]:
+def _geometry_notes(views: Sequence[PhotoSource], points: np.ndarray, is_json: bool) -> list[str]:
     cameras = [view.camera(None) for view in views]
     names, poses = [camera.name for camera in cameras], [camera.world_to_camera for camera in cameras]
     return [
         *layout_notes(np.array([camera.center for camera in cameras]), points),
-        *view_notes(names, poses, [view.lens for view in views], points),
+        *view_notes(names, poses, [view.lens for view in views], points, is_json),
     ]

@@ -10,6 +10,7 @@ from splat_densify.data.capture.model import Model, Shot
 
 PINHOLE = Lens("PINHOLE", 64, 48, (60.0, 62.0, 30.5, 25.0))
 NAMES = ("a.png", "b.png", "c.png")
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
 
 
 def small_model(names=NAMES, lens=PINHOLE, points=100):

@@ -13,7 +13,7 @@ from splat_densify.data.dataset import load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.posed import write_posed_model
 from splat_densify.errors import InputError
-from tests.data.captures import NAMES, noise, save, small_model, write_capture, write_cloud
+from tests.data.captures import LFS_POINTER, NAMES, noise, save, small_model, write_capture, write_cloud
 from tests.data.oracle import pycolmap
 
 CLOUD = small_model(points=150)
@@ -149,3 +149,27 @@ def test_colours_of_clouds(tmp_path, colors, names, expected, text):
     write_cloud(model / "points3D.ply", np.array([[5e6 + 0.001, 2, 3]]), colors, names, text=text)
     dataset = load_dataset(tmp_path)
     assert dataset.points.tolist() == [[5e6 + 0.001, 2, 3]] and dataset.colors.tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"sparse/0/{part}.{kind}" for part in ("cameras", "images", "points3D") for kind in ("bin", "txt")),
+        "images/b.png",
+        "masks/a.png",
+        "transforms_train.json",
+    ],
+)
+def test_a_git_lfs_pointer_is_named(tmp_path, name):
+    save(write_capture(tmp_path) / "masks/a.png", noise())
+    (tmp_path / name).with_suffix(".bin").unlink(missing_ok=True)
+    (tmp_path / name).write_text(LFS_POINTER)
+    with pytest.raises(InputError, match=f"{name} is a Git LFS pointer.*git lfs pull"):
+        load_dataset(
+            tmp_path / name if "json" in name else tmp_path, DatasetOptions(masks=tmp_path / "masks")
+        )
+
+
+def test_a_cloud_that_is_a_git_lfs_pointer_is_noted(tmp_path):
+    (write_capture(tmp_path, small_model(points=0)) / "sparse/0/points3D.ply").write_text(LFS_POINTER)
+    assert "points3D.ply is a Git LFS pointer" in load_dataset(tmp_path).notes[0]

@@ -90,6 +90,16 @@ def test_a_camera_looks_along_minus_z_with_y_up(tmp_path, scale):
             "OPENCV",
             (50, 50, 32, 24, 0.1, 0, 0, 0.01),
         ),
+        ({"fl_y": 51}, {"fl_x": 60}, "PINHOLE", (60, 51, 32, 24)),
+        ({"fl_x": 50, "fl_y": 51}, {"fl_x": 60}, "PINHOLE", (60, 51, 32, 24)),
+        ({"fl_x": 50, "fl_y": 51}, {"fl_y": 60}, "PINHOLE", (50, 60, 32, 24)),
+        ({"fl_x": 50, "fl_y": 50}, {"fl_x": 60}, "PINHOLE", (60, 60, 32, 24)),
+        ({"fl_x": 50}, {"fl_x": 60}, "PINHOLE", (60, 60, 32, 24)),
+        ({"fl_x": 50, "is_fisheye": "false", "k1": 0.1}, {}, "OPENCV", (50, 50, 32, 24, 0.1, 0, 0, 0)),
+        ({"fl_x": 50, "is_fisheye": "True", "k1": 0.1}, {}, "OPENCV_FISHEYE", (50, 50, 32, 24, 0.1, 0, 0, 0)),
+        ({"fl_x": 50, "is_fisheye": True, "k1": 0}, {}, "PINHOLE", (50, 50, 32, 24)),
+        ({"fl_x": 50, "camera_model": "OPENCV_FISHEYE"}, {}, "OPENCV_FISHEYE", (50, 50, 32, 24, 0, 0, 0, 0)),
+        ({"fl_x": 50, "latlong": "false", "orthographic": 0}, {}, "PINHOLE", (50, 50, 32, 24)),
         ({"fl_x": 50, "is_fisheye": True, "k4": 0.1}, {}, "OPENCV_FISHEYE", (50, 50, 32, 24, 0, 0, 0, 0.1)),
         (
             {"fl_x": 50, "distortion_params": [0.01, 0.02, 0.03, 0, 0.005, 0.006]},
@@ -242,6 +252,9 @@ def test_windows_encodings(tmp_path, encoding):
         ({}, {"distortion_params": [0.1]}, "must list 6 numbers"),
         ({"camera_model": "EQUIRECTANGULAR"}, {}, "panorama.*v360"),
         ({"camera_model": "ORTHOPHOTO"}, {}, "'ORTHOPHOTO' is not supported"),
+        ({"orthographic": True}, {}, "'orthographic' is not supported"),
+        ({}, {"ftheta_p0": 0}, "'f-theta' is not supported"),
+        ({"is_fisheye": "maybe"}, {}, '"is_fisheye" must be true or false'),
         ({"w": 64, "h": 64}, {}, "does not fit its 64x64 camera"),
         ({}, {"mask_path": "masks/b.png"}, "1 missing mask"),
         ({"ply_file_path": "gone.ply"}, {}, "gone.ply, which is missing"),
@@ -257,6 +270,16 @@ def test_what_is_refused(tmp_path, shared, own, message):
         (tmp_path / "transforms.json").write_text(json.dumps({"frames": frames}))
     with pytest.raises(InputError, match=message):
         load_dataset(tmp_path)
+
+
+def test_a_fisheye_without_terms_is_noted(tmp_path):
+    assert "ideal fisheye" in load_dataset(write(tmp_path, is_fisheye=True)).notes[0]
+
+
+def test_the_note_on_wrong_axes_gives_this_files_convention(tmp_path):
+    write_cloud(tmp_path / "cloud.ply", small_model().points + np.array([0, 0, 5]), small_model().colors)
+    note = load_dataset(write(tmp_path, ply_file_path="cloud.ply")).notes[-1]
+    assert "camera-to-world, with x right, y up and the view along -z" in note and "COLMAP" not in note
 
 
 def test_broken_json_is_located(tmp_path):

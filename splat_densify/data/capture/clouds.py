@@ -12,6 +12,7 @@ from splat_densify.data.capture.limits import MAX_POINTS, check_limit
 from splat_densify.data.capture.model import FoundModel
 from splat_densify.data.wording import counted, printable
 from splat_densify.errors import InputError
+from splat_densify.files import refuse_lfs_pointer
 
 # As MASt3R, VGGT, nerfstudio and Brush name it, in order of preference.
 _NAMES = ("points3d.ply", "points.ply", "sparse_pc.ply", "init.ply")
@@ -24,6 +25,7 @@ def read_cloud(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """The vertices of a PLY as float64 [P, 3], and their colours as uint8 [P, 3]; grey if it has none."""
     from splat_densify.data.splats.ply_parsing import parse_ply  # plyfile, which most datasets do without
 
+    refuse_lfs_pointer(path)
     count = _stated_count(path)
     if count is None:
         raise InputError(f"{printable(path)} is not a PLY file with vertices. Export the cloud again.")
@@ -41,6 +43,12 @@ def with_cloud(found: FoundModel, root: Path) -> FoundModel:
     files = {path.resolve(): path for folder in (root, found.folder) for path in _ply_files(folder)}
     larger = {path: count for path in files.values() if (count := _stated_count(path) or 0) > held}
     usable = [path for path in larger if path.parent == found.folder and path.name.lower() in _NAMES]
+    for path in files.values():
+        try:
+            refuse_lfs_pointer(path)
+        except InputError as error:
+            if held < FEWEST_POINTS:  # otherwise no cloud is missed
+                notes.append(f"A cloud beside the model is not used: {error}")
     if usable and held < FEWEST_POINTS:
         path = min(usable, key=lambda path: _NAMES.index(path.name.lower()))
         del larger[path]

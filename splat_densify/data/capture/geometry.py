@@ -14,6 +14,8 @@ _OUTLIER_DISTANCE = 100  # times the median distance from the scene's middle
 _LEAST_BASELINE = 0.01  # of the distance to the scene
 _FAR_ORIGIN = 1000  # times the scene's size; float32 then resolves no more than 1e-4 of the scene
 _SAMPLE = 2000  # points projected into each camera
+_COLMAP_AXES = "COLMAP's poses must be world-to-camera, with x right, y down and the view along +z."
+_JSON_AXES = 'Each "transform_matrix" must be camera-to-world, with x right, y up and the view along -z.'
 
 
 def clean_points(points: np.ndarray, colors: np.ndarray, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -61,9 +63,13 @@ def layout_notes(centers: np.ndarray, points: np.ndarray) -> list[str]:
 
 
 def view_notes(
-    names: Sequence[str], poses: Sequence[np.ndarray], lenses: Sequence[Lens], points: np.ndarray
+    names: Sequence[str],
+    poses: Sequence[np.ndarray],
+    lenses: Sequence[Lens],
+    points: np.ndarray,
+    is_json: bool = False,
 ) -> list[str]:
-    """Notes on cameras whose intrinsics or poses are probably in another convention than COLMAP's."""
+    """Notes on cameras whose intrinsics or poses are probably in another convention than their file's."""
     notes = []
     if odd := [name for name, lens in zip(names, lenses, strict=True) if _has_odd_intrinsics(lens)]:
         notes.append(
@@ -76,9 +82,8 @@ def view_notes(
         blind = [name for name, pose, lens in views if not _sees_any(sample, pose, lens)]
         if len(blind) > len(names) / 4:
             notes.append(
-                f"Hardly any point is in view of {some_of(blind)}. COLMAP's poses must be world-to-camera, "
-                "looking along +z, and those of a transforms.json camera-to-world, looking along -z. A cloud "
-                "must be in their frame."
+                f"Hardly any point is in view of {some_of(blind)}. {_JSON_AXES if is_json else _COLMAP_AXES} "
+                "The points must be in the same frame."
             )
     return notes
 

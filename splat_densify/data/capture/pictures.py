@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
 
 from splat_densify.data.capture.limits import MAX_PIXELS, check_limit
 from splat_densify.errors import InputError
+from splat_densify.files import refuse_lfs_pointer
 
 Size = tuple[int, int]  # width, height
 
@@ -116,6 +117,7 @@ def open_picture(path: Path, formats: tuple[str, ...] = FORMATS) -> Iterator[Ima
     except InputError:
         raise
     except UnidentifiedImageError:
+        refuse_lfs_pointer(path)
         raise InputError(f"{path} is not a readable picture. Replace it with a JPEG, PNG or TIFF.") from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error) as error:
         raise InputError(f"{path} cannot be read ({error}). Replace it with a good copy.") from None

@@ -15,6 +15,7 @@ from splat_densify.data.prepare.extra import load
 from splat_densify.data.prepare.stills import Report, Still, save_still
 from splat_densify.data.wording import counted, printable
 from splat_densify.errors import InputError
+from splat_densify.files import refuse_lfs_pointer
 
 _PER_SECOND = 3
 _FEWEST, _MOST = 40, 300  # frames taken by default
@@ -57,6 +58,7 @@ def sharpness(grey: np.ndarray) -> float:
 def _opened(video: Path) -> Iterator[Any]:
     """The video's picture stream. FFmpeg gets the open file, and leave to open nothing else."""
     av = load("av", "Reading video")
+    refuse_lfs_pointer(video)
     if video.stat().st_size == 0:
         raise InputError(f"{printable(video)} holds nothing. Copy it again from the camera.")
     try:

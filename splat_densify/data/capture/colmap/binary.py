@@ -13,7 +13,7 @@ from splat_densify.data.capture.limits import MAX_PHOTOS, MAX_POINTS, check_limi
 from splat_densify.data.capture.model import Model, Shot
 from splat_densify.data.capture.names import decode_name
 from splat_densify.errors import InputError
-from splat_densify.files import atomic_write
+from splat_densify.files import atomic_write, refuse_lfs_pointer
 
 _COUNT = struct.Struct("<Q")
 _CAMERA = struct.Struct("<IiQQ")  # id, model, width, height; then the parameters
@@ -29,6 +29,7 @@ class _Cursor:
     """A position in a mapped file, so that the gigabytes of keypoints in a large model are never read."""
 
     def __init__(self, path: Path) -> None:
+        refuse_lfs_pointer(path)
         self.path, self.at = path, 0
         with path.open("rb") as file:
             empty = path.stat().st_size == 0

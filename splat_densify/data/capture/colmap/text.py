@@ -14,6 +14,7 @@ from splat_densify.data.capture.limits import MAX_PHOTOS, MAX_POINTS, check_limi
 from splat_densify.data.capture.model import Shot
 from splat_densify.data.capture.names import decode_name
 from splat_densify.errors import InputError
+from splat_densify.files import refuse_lfs_pointer
 
 _CAMERA_FORM = "CAMERA_ID MODEL WIDTH HEIGHT PARAMS..."
 _IMAGE_FORM = "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME"
@@ -25,6 +26,7 @@ _STATED_COUNT = re.compile(r"#\s*(?:Number of|NB) \w+\s*:\s*(\d{1,18})\b", re.IG
 
 
 def _decoded_lines(path: Path) -> Iterator[str]:
+    refuse_lfs_pointer(path)
     with path.open("rb") as raw:
         is_utf16 = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     encoding, errors = ("utf-16", "replace") if is_utf16 else ("utf-8", "surrogateescape")

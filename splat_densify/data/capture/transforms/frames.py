@@ -22,10 +22,12 @@ from splat_densify.data.capture.names import is_picture_name
 from splat_densify.data.capture.pictures import Size
 from splat_densify.data.wording import printable
 from splat_densify.errors import InputError
+from splat_densify.files import refuse_lfs_pointer
 
 _PERSPECTIVE = ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV")
 _FISHEYE = ("OPENCV_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE")
 _LISTED_TERMS = ("k1", "k2", "k3", "k4", "p1", "p2")  # the order of nerfstudio's "distortion_params"
+_TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False}
 _MOST_SKEW = 0.01  # in a rotation; enough for one printed with three decimals
 
 
@@ -87,6 +89,13 @@ class Frame:
     def _number(self, key: str, default: float = 0.0) -> float:
         return default if self._get(key) is None else self._finite(key, self._get(key))
 
+    def flag(self, key: str) -> bool:
+        """A setting that is true or false. Scripts also write these as text, or as 1 and 0."""
+        value = self._get(key)
+        if (word := str(value or False).lower()) not in _TRUTH:
+            raise self.error(f'"{key}" must be true or false, not {value!r:.40}. Correct it.')
+        return _TRUTH[word]
+
     def _finite(self, key: str, value: Any) -> float:
         try:
             if not isinstance(value, bool) and math.isfinite(float(value)):
@@ -106,7 +115,14 @@ class Frame:
                     return pixels / 2 / math.tan(angle / half_turn * math.pi / 2)
             return None
 
-        for settings in self.own, self.shared:
+        # A frame that gives one of "fl_x" and "fl_y" takes the other from the file, as in nerfstudio. If the
+        # file's two are equal, it says that pixels are square, and the frame's serves for both.
+        own = {key: value for key, value in self.own.items() if value is not None}
+        if own.keys() & {"fl_x", "fl_y"} and self.shared.get("fl_x") != self.shared.get("fl_y"):
+            for axis, pixels in ("x", width), ("y", height):
+                if along(axis, pixels, own) is None:
+                    own[f"fl_{axis}"] = self.shared.get(f"fl_{axis}")
+        for settings in own, self.shared:
             x, y = along("x", width, settings), along("y", height, settings)
             if focals := [focal for focal in (x, y) if focal is not None]:
                 return focals[0], focals[-1]
@@ -116,12 +132,15 @@ class Frame:
         """COLMAP's name for the lens, and its coefficients."""
         model = str(self._get("camera_model") or "OPENCV").upper()
         listed = self._get("distortion_params")
-        if model == "EQUIRECTANGULAR" or self._get("latlong") or self._get("equirectangular"):
+        if model == "EQUIRECTANGULAR" or self.flag("latlong") or self.flag("equirectangular"):
             raise self.error(f"it is a panorama. {PANORAMA_ADVICE}")
-        if model not in (*_PERSPECTIVE, *_FISHEYE, "FISHEYE624") or self._get("ftheta_p0") is not None:
-            kind = repr(model) if self._get("ftheta_p0") is None else "f-theta"
+        if self.flag("orthographic"):  # Instant-NGP marks its own lenses with keys
+            model = "orthographic"
+        elif self._get("ftheta_p0") is not None:
+            model = "f-theta"
+        if model not in (*_PERSPECTIVE, *_FISHEYE, "FISHEYE624"):
             raise self.error(
-                f"the camera model {kind} is not supported. Export with OPENCV or OPENCV_FISHEYE."
+                f"the camera model {model!r} is not supported. Export with OPENCV or OPENCV_FISHEYE."
             )
         expected = 12 if model == "FISHEYE624" else len(_LISTED_TERMS)
         if (listed is not None or expected == 12) and not (
@@ -137,7 +156,7 @@ class Frame:
         def listing(names: str) -> tuple[float, ...]:
             return tuple(terms[name] for name in names.split())
 
-        if model in _FISHEYE or self._get("is_fisheye"):
+        if model in _FISHEYE or (self.flag("is_fisheye") and any(terms.values())):
             return "OPENCV_FISHEYE", listing("k1 k2 k3 k4")
         if any(listing("k4 k5 k6")) and model != "FULL_OPENCV":
             raise self.error(
@@ -151,6 +170,7 @@ class Frame:
 
 def read_frames(file: Path) -> list[Frame]:
     """Every frame of the file, which may have none."""
+    refuse_lfs_pointer(file)
     try:
         contents = json.loads(file.read_bytes())
     except (ValueError, RecursionError) as error:

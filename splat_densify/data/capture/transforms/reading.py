@@ -38,6 +38,11 @@ def read_transforms(file: Path) -> FoundModel:
     frames = [*training, *tests]
     folder, names = _photo_folder(file, frames)
     lenses, shots = _cameras(frames, names, folder)
+    if any(f.flag("is_fisheye") and lenses[s.lens_id].is_pinhole for f, s in zip(frames, shots, strict=True)):
+        notes.append(
+            '"is_fisheye" has no effect while every distortion term is zero, as in Instant-NGP. For an ideal '
+            'fisheye, set "camera_model" to "OPENCV_FISHEYE".'
+        )
     model = Model(lenses, shots, *_points(frames[0]))
     check_shots(model, file, file)
     held_out = frozenset(names[len(training) :]) or None
