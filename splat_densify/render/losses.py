@@ -7,8 +7,6 @@ images under SSIM's window, as the border is, and is left out of every mean.
 
 from collections.abc import Sequence
 from functools import cache
-from importlib import import_module
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -53,19 +51,9 @@ def _windows(device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         return window.view(12, 1, 1, -1), window.view(12, 1, -1, 1)
 
 
-@cache
-def _fused_ssim() -> Any:
-    try:
-        return import_module("fused_ssim").fused_ssim
-    except ImportError:
-        return None
-
-
 def _mean_ssim(x: Tensor, y: Tensor, valid: Tensor | None) -> Tensor:
-    """By two one-dimensional convolutions, or by the `fused_ssim` package where it can serve."""
+    """By two one-dimensional convolutions."""
     x, y = x.permute(2, 0, 1)[None], y.permute(2, 0, 1)[None]
-    if x.is_cuda and valid is None and x.dtype == torch.float32 and not y.requires_grad and _fused_ssim():
-        return _fused_ssim()(x.contiguous(), y.contiguous(), padding="same", train=x.requires_grad)
     along, down = _windows(x.device, x.dtype)
     # A variance is a small difference of large means, which TF32 or half precision would lose. With planes
     # that are contiguous, torch convolves in its own float32 kernel; channels-last ones would go to cuDNN.

@@ -114,7 +114,6 @@ def test_ssim_in_torch_keeps_float32_where_tf32_or_half_is_allowed(device, layou
         return torch.nn.functional.conv2d(planes, window, **options)
 
     monkeypatch.setattr(losses, "conv2d", conv2d)
-    monkeypatch.setattr(losses, "_fused_ssim", lambda: None)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     pictures = 0.9 + 0.01 * torch.rand(2, 64, 96, 3, generator=torch.Generator().manual_seed(0))
     if layout == "planes":
