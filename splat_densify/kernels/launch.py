@@ -12,6 +12,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+if int(triton.__version__.partition(".")[0]) < 3:  # it would fail on our annotations, with a bare SyntaxError
+    raise ImportError(f"it is {triton.__version__}, and the kernels need 3.0, which comes with torch 2.4")
+
 
 def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **options: Any) -> None:
     """Run `programs` copies of `kernel` on the device of `first`, which need not be the current one."""
@@ -20,7 +23,8 @@ def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **opti
     index = first.get_device()  # -1 for the CPU tensors of Triton's interpreter
     elsewhere = index >= 0 and index != torch.cuda.current_device()
     with torch.cuda.device(index) if elsewhere else nullcontext():
-        kernel[(programs,)](first, *arguments, **options)
+        # Fused multiply-adds are the default until Triton 3.10, and 3.9 warns unless told what is wanted.
+        kernel[(programs,)](first, *arguments, enable_fp_fusion=True, **options)
 
 
 def blocks(count: int, size: int) -> int:

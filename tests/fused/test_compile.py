@@ -64,10 +64,15 @@ def triton(request, monkeypatch):
 
 def compiled_kernels(operation, monkeypatch):
     """What the operation would launch, forward and backward, for its real arguments."""
+    from splat_densify.kernels.launch import launch
+
     kernels = []
 
     def compile_only(kernel, programs, *arguments, **options):
-        kernels.append(kernel.warmup(*arguments, grid=(programs,), **options))
+        def warm_up(*arguments, **options):
+            kernels.append(kernel.warmup(*arguments, grid=(programs,), **options))
+
+        launch({(programs,): warm_up}, programs, *arguments, **options)
 
     monkeypatch.setattr(import_module(operation.triton.partition(":")[0]), "launch", compile_only)
     for first, *rest in map(inputs.moved, CALLS[operation]):
@@ -80,8 +85,9 @@ def compiled_kernels(operation, monkeypatch):
     return kernels
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("operation", CALLS, ids=lambda operation: operation.name)
-def test_kernels_compile_without_spills(operation, triton, monkeypatch, tmp_path):
+def test_kernels_compile_without_spills_or_warnings(operation, triton, monkeypatch, tmp_path):
     kernels = compiled_kernels(operation, monkeypatch)
     assert len(kernels) >= len(CALLS[operation])
     cuobjdump = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"

@@ -80,6 +80,17 @@ def test_all_operations_share_the_warning_about_a_missing_triton(doubling):
     assert len(caught) == 1
 
 
+@pytest.mark.parametrize("operation", OPERATIONS, ids=lambda operation: operation.name)
+def test_an_old_triton_is_named_with_the_release_that_is_needed(operation, monkeypatch):
+    old = SimpleNamespace(__version__="2.1.0", language=SimpleNamespace())
+    monkeypatch.setitem(sys.modules, "triton", old)
+    monkeypatch.setitem(sys.modules, "triton.language", old.language)
+    for name in ("splat_densify.kernels.launch", operation.triton.partition(":")[0]):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    with pytest.warns(UserWarning, match=r"it is 2\.1\.0, and the kernels need 3\.0.*torch 2\.4"):
+        assert operation._choose(GPU).kind == "torch"
+
+
 def test_the_switch_turns_triton_off_in_silence(doubling, monkeypatch, recwarn):
     monkeypatch.setenv(paths.TRITON_SWITCH, "0")
     assert doubling(fails).path(GPU) == ("torch", double, "SPLAT_DENSIFY_TRITON is 0")
