@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-import gsplat
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from splat_densify.errors import InputError
+from splat_densify.kernels.extension import gsplat_series
+from splat_densify.kernels.upstream import gsplat
 
 # The numbers of channels that every release of gsplat compiles. From 1.6 on, it refuses to pad to them.
 _WIDTHS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32)
@@ -114,7 +115,7 @@ def _blend_on_shards(
     splats = route.carry(torch.cat([means2d, conics, opacities[..., None]], -1).flatten(0, -2))
     if not packed:
         splats = torch.cat([part.unflatten(0, (cameras, -1)) for part in splats.split(route.received)], 1)
-    elif gsplat.__version__.startswith("1.5"):
+    elif gsplat_series() == (1, 5):
         _check_cameras(info, route.carry(info["camera_ids"] % cameras))
 
     sums = _blend(info, splats[..., :2], splats[..., 2:5], splats[..., 5], maps)

@@ -4,10 +4,8 @@ from typing import Any, Literal, get_args
 
 from torch import Tensor
 
-from splat_densify.blending import gsplat_blend_weights
 from splat_densify.render.channels import Colors, RasterizeMode, RenderMode
 from splat_densify.render.checks import check_inputs
-from splat_densify.render.cuda.routes import render_on_gpu
 
 # Options that only gsplat's own `rasterization` has on CUDA, with the values that switch them off. Of these,
 # the CPU has `sparse_grad`.
@@ -88,6 +86,8 @@ def rasterization(
         raise ValueError("colors as a pair (sh0, shN) needs sh_degree")
     tensors = means, quats, scales, opacities, colors, viewmats, Ks
     if not means.is_cpu:
+        from splat_densify.render.cuda.routes import render_on_gpu  # gsplat loads only where it is used
+
         if segmented:
             special["segmented"] = True  # like the other late options, left out unless set, for gsplat 1.4
         options = {name: given[name] for name in _GPU_OPTIONS}
@@ -136,6 +136,8 @@ def blend_weights(info: dict[str, Any], maps: Tensor, count: int | None = None) 
     elif count is None:
         raise ValueError("blend_weights needs count, the number of Gaussians, for a packed render")
     if not maps.is_cpu:
+        from splat_densify.blending import gsplat_blend_weights
+
         return gsplat_blend_weights(info, maps, count)
 
     from splat_densify.render.cpu.pipeline import splat_weights

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import gsplat
 import torch
 from torch import Tensor
 
+from splat_densify.kernels.extension import gsplat_series
 from splat_densify.kernels.paths import Function, Operation, trial_values
 
 
@@ -18,9 +18,22 @@ def reference(
 
 def shade_joined(means: Tensor, viewmats: Tensor, terms: Tensor, radii: Tensor | None, degree: int) -> Tensor:
     """The same from one tensor, [N, K, 3] or [C, N, K, 3], through gsplat's own function."""
+    from splat_densify.kernels.upstream import gsplat  # the CPU shades without it
+
     directions = means - torch.linalg.inv_ex(viewmats).inverse[:, None, :3, 3]
     seen = None if radii is None else torch.atleast_3d(radii > 0).all(-1)
-    colors = gsplat.spherical_harmonics(degree, directions, terms.expand(len(viewmats), -1, -1, -1), seen)
+    terms = terms.expand(len(viewmats), -1, -1, -1)
+    if gsplat_series() < (1, 6):
+        colors = gsplat.spherical_harmonics(degree, directions, terms, seen)
+    else:
+        # It takes positions and rigid cameras, which share their terms. To one camera at the origin, a
+        # position is a direction.
+        origin = torch.eye(4, dtype=means.dtype, device=means.device)[None]
+        seen = None if seen is None else seen.reshape(1, -1)
+        colors = gsplat.spherical_harmonics(
+            degree, directions.flatten(0, 1), origin, terms.flatten(0, 1), seen
+        )
+        colors = colors.view(directions.shape)
     return (colors + 0.5).clamp_min(0)
 
 

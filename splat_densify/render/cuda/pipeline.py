@@ -3,16 +3,16 @@
 import math
 from typing import Any
 
-import gsplat
 from torch import Tensor
 
+from splat_densify.kernels.extension import gsplat_series
+from splat_densify.kernels.upstream import gsplat
 from splat_densify.render.channels import Colors, finish_images, to_blend
 from splat_densify.render.finite import cull
 from splat_densify.render.shading import shade, shade_joined
 
-_SERIES = tuple(gsplat.__version__.split(".")[:2])
-STAGES_ARE_KNOWN = _SERIES in (("1", "4"), ("1", "5"))  # their arguments change from release to release
-_BATCHED = _SERIES != ("1", "4")
+STAGES_ARE_KNOWN = gsplat_series() in ((1, 4), (1, 5))  # their arguments change from release to release
+_BATCHED = gsplat_series() != (1, 4)
 
 
 def _colors_by_camera(

@@ -2,10 +2,11 @@
 
 from typing import Any, get_args
 
-import gsplat
 import torch
 from torch import Tensor
 
+from splat_densify.kernels.extension import load_extension
+from splat_densify.kernels.upstream import gsplat
 from splat_densify.render.channels import Colors, RasterizeMode, RenderMode, over_background
 from splat_densify.render.checks import check_inputs
 from splat_densify.render.cuda import pipeline
@@ -32,6 +33,8 @@ def render_on_gpu(
     **options: Any,
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """`special` holds those of gsplat's rarer options that are set. Only `gsplat.rasterization` has them."""
+    if means.is_cuda:
+        load_extension()
     mode = options["render_mode"]
     ordinary = (
         means.is_cuda
