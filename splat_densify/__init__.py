@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         stack_gradients,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "ExponentialResettingLR",
     "GaussianScoreScaler",

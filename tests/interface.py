@@ -9,13 +9,18 @@ import inspect
 import io
 import json
 import re
+import runpy
 import sys
+import typing
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
+import splat_densify
 from splat_densify.cli.main import COMMANDS, main
 
-PACKAGES = ("splat_densify", "splat_densify.densify", "splat_densify.optim", "splat_densify.render")
+PACKAGES = ("splat_densify", *(f"splat_densify.{name}" for name in ("densify", "method", "optim", "render")))
 # What the manual shows in use, and what a program needs to load a dataset, train, score and convert.
 CALLED = {
     "splat_densify.data.dataset": ("load_dataset",),
@@ -23,7 +28,11 @@ CALLED = {
     "splat_densify.data.export": ("export_splats",),
     "splat_densify.data.options": ("DatasetOptions",),
     "splat_densify.data.ply": ("read_ply", "write_ply"),
+    "splat_densify.data.prepare.pipeline": ("prepare",),
     "splat_densify.data.splats": ("Splats",),
+    "splat_densify.data.splats.export": ("export_splats",),
+    "splat_densify.data.splats.ply": ("read_ply", "write_ply"),
+    "splat_densify.data.splats.reading": ("read_splats",),
     "splat_densify.errors": ("InputError",),
     "splat_densify.train.config": ("TrainConfig",),
     "splat_densify.train.evaluation": ("evaluate",),
@@ -72,6 +81,26 @@ def command(name):
     return {"positional": [p.name for p in positional], "flags": flags}
 
 
+def nerfstudio_flags():
+    """The flags that follow `--pipeline.model.`, with their choices. Splatfacto is left empty."""
+    splatfacto = SimpleNamespace(SplatfactoModel=object, SplatfactoModelConfig=object)
+    with patch.dict(sys.modules, {"nerfstudio.models.splatfacto": splatfacto}):
+        config = runpy.run_module("splat_densify.nerfstudio.model")["ScoreModelConfig"]
+    return {
+        field.name: list(typing.get_args(field.type))
+        if typing.get_origin(field.type) is typing.Literal
+        else []
+        for field in dataclasses.fields(config)
+        if not field.name.startswith("_")
+    }
+
+
+def modules():
+    root = Path(splat_densify.__file__).parent
+    paths = (path.relative_to(root.parent).with_suffix("") for path in root.rglob("*.py"))
+    return sorted(".".join(path.parts).removesuffix(".__init__") for path in paths)
+
+
 def describe():
     called = {package: import_module(package).__all__ for package in PACKAGES} | CALLED
     signatures, classes = {}, {}
@@ -86,7 +115,13 @@ def describe():
                             signatures[f"{key}.{member}"] = parameters(method)
                 if table is called and not (inspect.isclass(thing) and issubclass(thing, Exception)):
                     signatures[key] = parameters(thing)
-    return {"signatures": signatures, "members": classes, "commands": {c: command(c) for c in COMMANDS}}
+    return {
+        "signatures": signatures,
+        "members": classes,
+        "commands": {c: command(c) for c in COMMANDS},
+        "nerfstudio": nerfstudio_flags(),
+        "modules": modules(),
+    }
 
 
 if __name__ == "__main__":

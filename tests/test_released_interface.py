@@ -1,12 +1,14 @@
 """A program or a command line that was written for a released version keeps working."""
 
 import json
+from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
 
 import pytest
 
-from tests.interface import command, members, parameters
+from splat_densify import __version__
+from tests.interface import command, members, nerfstudio_flags, parameters
 
 RELEASES = sorted(Path(__file__).with_name("released").glob("*.json"))
 
@@ -27,8 +29,10 @@ def accepts_old_calls(old, new):
     return now[: len(before)] == before and {*names(old)} <= {*names(new)} and required(new) <= required(old)
 
 
-def test_a_release_is_recorded():
-    assert "0.1.0" in [path.stem for path in RELEASES]
+def test_the_releases_are_recorded_and_the_version_has_moved_on():
+    versions = [path.stem for path in RELEASES]
+    assert {"0.1.0", "0.2.0"} <= set(versions)
+    assert __version__ not in versions
 
 
 @pytest.mark.parametrize(
@@ -68,3 +72,13 @@ def test_commands_keep_their_arguments_flags_and_choices(released):
         for flag, choices in old["flags"].items():
             assert flag in now["flags"], f"{name} {flag}"
             assert not now["flags"][flag] or {*choices} <= {*now["flags"][flag]}, f"{name} {flag}"
+
+
+def test_nerfstudio_keeps_its_flags_and_choices(released):
+    now = nerfstudio_flags()
+    for flag, choices in released.get("nerfstudio", {}).items():
+        assert flag in now and {*choices} <= {*now[flag]}, flag
+
+
+def test_every_module_can_still_be_found(released):
+    assert [name for name in released.get("modules", ()) if find_spec(name) is None] == []
