@@ -33,7 +33,9 @@ from splat_densify.kernels.jit import kernel
 from splat_densify.kernels.memory import load, store
 from splat_densify.kernels.simd import fma
 from splat_densify.kernels.threads import reserve_cores
-from splat_densify.optim import fused_anchor, fused_own_axes, fused_rmsprop
+from splat_densify.optim.rmsprop.cpu import anchor as fused_anchor
+from splat_densify.optim.rmsprop.cpu import own_axes as fused_own_axes
+from splat_densify.optim.rmsprop.cpu import plain as fused_rmsprop
 from splat_densify.render.cpu import autograd, loss, pipeline, raster
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.memory import peak_bytes

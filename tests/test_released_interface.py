@@ -1,6 +1,7 @@
 """A program or a command line that was written for a released version keeps working."""
 
 import json
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
@@ -8,6 +9,7 @@ from pkgutil import resolve_name
 import pytest
 
 from splat_densify import __version__
+from splat_densify.moved import MOVED
 from tests.interface import command, members, nerfstudio_flags, parameters
 
 RELEASES = sorted(Path(__file__).with_name("released").glob("*.json"))
@@ -82,3 +84,8 @@ def test_nerfstudio_keeps_its_flags_and_choices(released):
 
 def test_every_module_can_still_be_found(released):
     assert [name for name in released.get("modules", ()) if find_spec(name) is None] == []
+
+
+@pytest.mark.parametrize("old", [name for name in MOVED if "triton" not in name])
+def test_an_old_path_gives_the_module_itself(old):
+    assert import_module(f"splat_densify.{old}") is import_module(f"splat_densify.{MOVED[old]}")

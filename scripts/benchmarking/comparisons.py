@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from benchmarking.runs import Flags, Metrics, Runner, each, markdown, mean, merged
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
-from splat_densify.train.tuning import Tuning
+from splat_densify.train.settings.tuning import Tuning
 
 ABSGRAD, PLAIN, MCMC, OURS = "gsplat-absgrad", "gsplat-default", "gsplat-mcmc", "score"
 START_BUDGET = 10_000  # for DefaultStrategy, a budget only thins the start cloud

@@ -32,7 +32,7 @@ def main(checkout: str, name: str, edit: str, device: str, seed: str, *arguments
 
     from benchmarking import stand_ins  # from here on, gsplat is the checkout's
     from splat_densify.kernels.threads import reserve_cores
-    from splat_densify.train.mcmc import cpu_helpers
+    from splat_densify.train.strategies.mcmc import cpu_helpers
 
     stand_ins.install()
     _in_one_process()

@@ -24,7 +24,7 @@ from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
 from splat_densify.train.config import StrategyName
 from splat_densify.train.frame import frame_of
-from splat_densify.train.tuning import Tuning, tuning_for
+from splat_densify.train.settings.tuning import Tuning, tuning_for
 
 START_BUDGET = 10_000  # for DefaultStrategy, a budget only thins the start cloud
 METHOD, COMMAND = "the five-line edit", "the command, with the host's loss"

@@ -14,9 +14,9 @@ from splat_densify.data.options import DatasetOptions
 from splat_densify.data.splats.reading import read_splats
 from splat_densify.files import atomic_write
 from splat_densify.train.evaluation import display
+from splat_densify.train.evaluation.solidity import without_far
 from splat_densify.train.frame import frame_of
 from splat_densify.train.model import from_splats
-from splat_densify.train.solidity import without_far
 from splat_densify.train.views import load_view
 
 SIZE = 480

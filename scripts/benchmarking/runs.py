@@ -15,10 +15,10 @@ from unittest.mock import patch
 import torch
 
 from splat_densify import ScoreStrategy
-from splat_densify.train import densifier
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.events import Finished
 from splat_densify.train.run import train
+from splat_densify.train.strategies import densifier
 
 Flags = dict[str, Any]  # fields of TrainConfig
 Metrics = dict[str, Any]  # a run's metrics.json

@@ -1,1 +1,1 @@
-"""The command line: one file a command, and the progress display, report and viewer that they share."""
+"""The command line: one file a command, and the console and progress display that they share."""

@@ -1,30 +1,33 @@
 """Writing to the terminal. Text stays text, and under torchrun only rank 0 speaks."""
 
+import logging
 import os
-import shlex
-import shutil
 import sys
-import sysconfig
 import time
-import unicodedata
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
-PROGRAM = "splat-densify"
+from splat_densify.present.text import PROGRAM, duration, escape_controls, file_size, program
+
+__all__ = [
+    "PROGRAM",
+    "complain",
+    "duration",
+    "escape_controls",
+    "file_size",
+    "is_main_rank",
+    "program",
+    "remarks_shown",
+    "say",
+    "warn",
+]
 _RANK_ZERO_SECONDS = 3
 
 
 def is_main_rank() -> bool:
     """Whether this is the only process, or the first of those that torchrun started."""
     return os.environ.get("RANK", "0") == "0"
-
-
-def escape_controls(text: str) -> str:
-    """Spell out control characters and undecodable bytes, so that no file name can steer the terminal."""
-    return "".join(
-        ascii(letter)[1:-1] if letter != "\n" and unicodedata.category(letter) in ("Cc", "Cs") else letter
-        for letter in text
-    )
 
 
 def say(text: str = "", *, style: str = "") -> None:
@@ -45,6 +48,22 @@ def warn(text: str) -> None:
         _write(text, sys.stderr)
 
 
+class _Remarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
+
+
+@contextmanager
+def remarks_shown() -> Iterator[None]:
+    """Within this block, what the lower packages log is printed as a remark."""
+    logger, handler = logging.getLogger("splat_densify"), _Remarks(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
 def complain(text: str) -> None:
     """Print an error on stderr.
 
@@ -56,34 +75,6 @@ def complain(text: str) -> None:
     else:
         time.sleep(_RANK_ZERO_SECONDS)
         _write(f"error on rank {os.environ['RANK']}: {text}", sys.stderr)
-
-
-def program() -> str:
-    """How the user can call this program again, also if its environment is not activated."""
-    if shutil.which(PROGRAM):
-        return PROGRAM
-    script = shutil.which(PROGRAM, path=sysconfig.get_path("scripts"))
-    if script is None:
-        return shlex.join([sys.executable, "-m", "splat_densify"])
-    here = Path.cwd()
-    return shlex.quote(str(Path(script).relative_to(here)) if here in Path(script).parents[1:] else script)
-
-
-def file_size(size: float) -> str:
-    """A number of bytes for people: `812 B`, `3.4 MB`."""
-    for unit in ("B", "kB", "MB"):
-        if size < 999.95:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.1f} GB"
-
-
-def duration(seconds: float) -> str:
-    """A time span for people: `42 s`, `3 min 05 s`, `2 h 10 min`."""
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60:02d} min"
-    return f"{minutes} min {rest:02d} s" if minutes else f"{rest} s"
 
 
 def _write(text: str, stream: TextIO) -> None:

@@ -35,7 +35,7 @@ def run(out: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")] =
 
 
 def _refuse_if_used(out: Path) -> None:
-    from splat_densify.train.folder import RUN_FILES
+    from splat_densify.train.run.folder import RUN_FILES
 
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give a folder as --out.")

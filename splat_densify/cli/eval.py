@@ -27,8 +27,8 @@ def run(
         dataset: The COLMAP dataset that they were trained on.
         as_json: Print one JSON object with the keys of metrics.json, and nothing else.
     """
-    from splat_densify.cli.opening import open_splats, within_degree_3
     from splat_densify.data.dataset import load_dataset
+    from splat_densify.present.opening import open_splats, within_degree_3
 
     gaussians, photos = open_splats(splats), load_dataset(dataset, options)
     if gaussians.levelled:
@@ -45,9 +45,9 @@ def run(
         warn(f"{splats} is marked as anti-aliased, and is drawn in that mode.")
     gaussians = within_degree_3(gaussians, splats)
 
-    from splat_densify.train.alignment import frame_mismatch
     from splat_densify.train.device import choose_device
     from splat_densify.train.evaluation import evaluate
+    from splat_densify.train.start.alignment import frame_mismatch
 
     if mismatch := frame_mismatch(gaussians, photos):
         warn(f"{splats} {mismatch} The scores below say nothing of its quality.")

@@ -15,8 +15,8 @@ from splat_densify.errors import InputError
 if TYPE_CHECKING:
     from numpy import ndarray
 
-    from splat_densify.cli.cropping import Box
     from splat_densify.data.splats import Splats
+    from splat_densify.present.cropping import Box
 
 _PAGE = ".html"
 
@@ -41,11 +41,11 @@ def run(
         dataset: Its cameras say what is up and what was captured. Default: those of the run.
         overwrite: Replace OUT if it exists.
     """
-    from splat_densify.cli import cropping
-    from splat_densify.cli.cameras import find_cameras
-    from splat_densify.cli.opening import scene_name
     from splat_densify.data.splats.export import ENCODERS, check_destination, export_with
     from splat_densify.data.splats.reading import read_splats, splat_file
+    from splat_densify.present import cropping
+    from splat_densify.present.cameras import find_cameras
+    from splat_densify.present.opening import scene_name
 
     ending = check_destination(out, overwrite, [*ENCODERS, _PAGE])
     box = None if crop in (None, "auto") else _typed_box(str(crop))
@@ -68,7 +68,7 @@ def run(
     if crop:
         gaussians = gaussians.select(_inside(gaussians, box) if box else _of_subject(gaussians, subject))
     if ending == _PAGE:
-        from splat_densify.cli.page import encode_page
+        from splat_densify.present.page import encode_page
 
         name = scene_name(source).removesuffix("/splats.ply")
         exported = export_with(partial(encode_page, cameras=cameras, name=name), out, gaussians)
@@ -88,7 +88,7 @@ def run(
 def _typed_box(text: str) -> Box:
     import numpy as np
 
-    from splat_densify.cli.cropping import Box
+    from splat_densify.present.cropping import Box
 
     try:
         numbers = [float(word) for word in text.replace(",", " ").split()]
@@ -104,7 +104,7 @@ def _typed_box(text: str) -> Box:
 def _inside(splats: Splats, box: Box) -> ndarray:
     import numpy as np
 
-    from splat_densify.cli.framing import sample_positions
+    from splat_densify.present.framing import sample_positions
 
     inside = box.holds(splats)
     if not inside.any() and len(points := sample_positions(splats)):

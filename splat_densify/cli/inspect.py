@@ -41,7 +41,7 @@ def _forecast(dataset: "Dataset") -> Iterator[str]:
     """What `train` will make of the photos, with its default flags."""
     from splat_densify.data.background import has_alpha, plain_background
     from splat_densify.data.exposure import UNSTEADY, exposure_spread
-    from splat_densify.train.background import background_name
+    from splat_densify.train.config.background import background_name
 
     if not dataset.train:
         yield "Every photo is held out, so `train` would refuse. --test-every 0 holds out none."

@@ -15,7 +15,7 @@ from importlib import import_module
 from inspect import signature
 
 from splat_densify import __version__
-from splat_densify.cli.console import PROGRAM, complain, is_main_rank, say, warn
+from splat_densify.cli.console import PROGRAM, complain, is_main_rank, remarks_shown, say, warn
 from splat_densify.cli.streams import guarded_streams
 from splat_densify.errors import InputError
 
@@ -34,7 +34,7 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return the exit status: 0, 1 for bad input, 2 for bad flags, 130 for Ctrl-C."""
-    with guarded_streams() as stdout:
+    with guarded_streams() as stdout, remarks_shown():
         status = _reporting_errors(list(sys.argv[1:] if arguments is None else arguments))
         stdout.flush()
         # A reader that has left wanted no more. Any other failure has lost output that someone expects.

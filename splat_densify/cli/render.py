@@ -49,12 +49,12 @@ def run(
         device: Where to draw. `auto` takes a GPU if a trial render works on it.
         overwrite: Replace the video, or the frames in the folder.
     """
-    from splat_densify.cli import camera_path
-    from splat_densify.cli.cameras import find_cameras
-    from splat_densify.cli.film_files import check_film_destination, write_film
-    from splat_densify.cli.framing import frame
-    from splat_densify.cli.opening import open_splats, within_degree_3
     from splat_densify.cli.progress import open_display
+    from splat_densify.present import camera_path
+    from splat_densify.present.cameras import find_cameras
+    from splat_densify.present.film_files import check_film_destination, write_film
+    from splat_densify.present.framing import frame
+    from splat_densify.present.opening import open_splats, within_degree_3
 
     for (flag, (low, high)), value in zip(_RANGES.items(), (frames, size), strict=True):
         if value is not None and not low <= value <= high:
@@ -70,8 +70,8 @@ def run(
     )
     path = tour or camera_path.orbit(framing, frames)
 
-    from splat_densify.cli.filming import Film, Shot
     from splat_densify.kernels.threads import reserve_cores
+    from splat_densify.present.filming import Film, Shot
     from splat_densify.train.device import choose_device
 
     chosen, reason = choose_device(device)

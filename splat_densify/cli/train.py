@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 from tyro.conf import Suppress, arg
 
 from splat_densify.cli.console import duration, file_size, is_main_rank, program, say, warn
-from splat_densify.cli.viewer import Address, Viewer, serve
 from splat_densify.errors import InputError
+from splat_densify.present.viewer import Address, Viewer, serve
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.events import Finished, Interrupted, Progress, Started
 
@@ -62,7 +62,7 @@ def train_and_report(config: TrainConfig, viewer: Viewer | None = None) -> int:
         ending = _follow(config, display, viewer)
         if isinstance(ending, tuple):
             display.activity("Writing the report")
-            from splat_densify.cli.report.page import write_report
+            from splat_densify.present.report.page import write_report
 
             write_report(*ending, _cap(ending[0]), config.given())
     if isinstance(ending, Interrupted):
@@ -117,11 +117,7 @@ def _cap(started: Started) -> int | None:
 
 
 def _introduce(started: Started, viewer: Viewer | None) -> None:
-    from splat_densify.cli.cameras import write_cameras
-
-    dataset, splats = started.dataset, started.snapshot()
-    cameras = [dataset.cameras[index] for index in dataset.train]
-    write_cameras(started.out, cameras, splats.offset)
+    dataset = started.dataset
     verb = f"Resuming at step {started.step:,}" if started.step else "Training"
     say(
         f"{verb} on {len(dataset.train):,} photos, with {len(dataset.test):,} held out, "
@@ -130,7 +126,8 @@ def _introduce(started: Started, viewer: Viewer | None) -> None:
     for note in started.notes:
         say(f"  {note}")
     if viewer:
-        viewer.start(splats, cameras, started.out.resolve().name)
+        cameras = [dataset.cameras[index] for index in dataset.train]
+        viewer.start(started.snapshot(), cameras, started.out.resolve().name)
         say(f"Watch it at {viewer.url}")
 
 

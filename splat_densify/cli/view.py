@@ -6,7 +6,7 @@ from typing import Annotated
 from tyro.conf import arg
 
 from splat_densify.cli.console import say, warn
-from splat_densify.cli.viewer import Address, serve
+from splat_densify.present.viewer import Address, serve
 
 
 def run(
@@ -21,8 +21,8 @@ def run(
         splats: A run's folder, or a .ply, .spz or .splat file from any trainer.
         dataset: Its cameras give the first view and say what is up. Default: those of the run.
     """
-    from splat_densify.cli.cameras import find_cameras
-    from splat_densify.cli.opening import open_splats, scene_name
+    from splat_densify.present.cameras import find_cameras
+    from splat_densify.present.opening import open_splats, scene_name
 
     gaussians = open_splats(splats)
     cameras = find_cameras(splats, gaussians, dataset)

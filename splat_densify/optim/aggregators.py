@@ -13,8 +13,7 @@ from torch import Tensor
 
 from splat_densify.choices import AggregatorName
 from splat_densify.errors import InputError
-
-from .dual_cone import dual_cone_weights
+from splat_densify.optim.dual_cone import dual_cone_weights
 
 METHODS = get_args(AggregatorName)
 # Float64 values in the largest temporary: small enough for a CPU's cache, large enough to keep a GPU busy.

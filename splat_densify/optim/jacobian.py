@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from splat_densify.errors import InputError
-
-from .aggregators import aggregate, check_method
+from splat_densify.optim.aggregators import aggregate, check_method
 
 GEOMETRY = ("means", "quats", "scales", "opacities")
 

@@ -6,8 +6,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from splat_densify.errors import InputError
-
-from .rmsprop import RMSprop
+from splat_densify.optim.rmsprop import RMSprop
 
 
 class SHSparsity:

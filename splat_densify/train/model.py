@@ -10,7 +10,7 @@ from torch import Tensor
 
 from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
 from splat_densify.render import rasterization
-from splat_densify.train.background import Color
+from splat_densify.train.config.background import Color
 from splat_densify.train.frame import NEAR_PLANE, Frame
 from splat_densify.train.views import View
 

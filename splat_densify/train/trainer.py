@@ -14,17 +14,17 @@ from splat_densify.data.splats import Splats
 from splat_densify.errors import InputError
 from splat_densify.optim import GradientAccumulator, ScalarScale, SHSparsity
 from splat_densify.render import photometric_loss
-from splat_densify.train import solidity
-from splat_densify.train.baselines import DefaultDensifier, MCMCDensifier
-from splat_densify.train.checkpoint import restoring
-from splat_densify.train.densifier import Densifier, ScoreDensifier
+from splat_densify.train.evaluation import solidity
 from splat_densify.train.frame import Frame, frame_of
-from splat_densify.train.learned import OpacityHead
 from splat_densify.train.model import draw, finite_rows, to_splats
 from splat_densify.train.parts import learned_parts
+from splat_densify.train.parts.learned import OpacityHead
 from splat_densify.train.ranks import ALONE, Ranks
 from splat_densify.train.settings import Settings
+from splat_densify.train.settings.upgrade import restoring
 from splat_densify.train.start import start_parameters
+from splat_densify.train.strategies.baselines import DefaultDensifier, MCMCDensifier
+from splat_densify.train.strategies.densifier import Densifier, ScoreDensifier
 from splat_densify.train.views import View, ViewFeed, load_view
 
 _DENSIFIERS = {

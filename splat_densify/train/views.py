@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from splat_densify.data.dataset import Dataset
-from splat_densify.train.background import Color, empty_pixels
+from splat_densify.train.config.background import Color, empty_pixels
 from splat_densify.train.frame import Frame
 from splat_densify.train.order import ViewOrder
 

@@ -5,7 +5,7 @@ import pytest
 
 from splat_densify.cli import doctor
 from splat_densify.cli.diagnosis import Machine, diagnose, examine
-from splat_densify.optim.rmsprop_step import dense_step
+from splat_densify.optim.rmsprop.plain import dense_step
 from splat_densify.train import device as devices
 
 READY = Machine(

@@ -15,7 +15,7 @@ from splat_densify.cli import demo
 from splat_densify.cli.progress import PlainDisplay
 from splat_densify.data import demo as demo_data
 from splat_densify.data.splats.ply import read_ply, write_ply
-from splat_densify.train.folder import RUN_FILES
+from splat_densify.train.run.folder import RUN_FILES
 
 
 def read(path):

@@ -4,8 +4,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from splat_densify.densify.view_sums import Evidence
-from splat_densify.optim.anchor import Anchor
-from splat_densify.optim.own_axes import Axes
+from splat_densify.optim.rmsprop.anchor import Anchor
+from splat_densify.optim.rmsprop.own_axes import Axes
 from tests.optim.gaussians import noise
 
 RMSPROP = {"lr": 0.01, "alpha": 0.999, "eps": 1e-15, "weight_decay": 0.0, "momentum": 0.0}

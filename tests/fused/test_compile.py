@@ -12,10 +12,10 @@ import torch
 
 from splat_densify.densify.view_sums import add_evidence
 from splat_densify.kernels.paths import load
-from splat_densify.optim.anchor import anchored_step
-from splat_densify.optim.own_axes import own_axes_step
-from splat_densify.optim.own_turns import own_turns_step
-from splat_densify.optim.rmsprop_step import dense_step
+from splat_densify.optim.rmsprop.anchor import anchored_step
+from splat_densify.optim.rmsprop.own_axes import own_axes_step
+from splat_densify.optim.rmsprop.own_turns import own_turns_step
+from splat_densify.optim.rmsprop.plain import dense_step
 from splat_densify.render.finite import cull
 from splat_densify.render.losses import l1_and_ssim
 from splat_densify.render.shading import shade

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from splat_densify.kernels.paths import load
-from splat_densify.optim.rmsprop_step import dense_step
+from splat_densify.optim.rmsprop.plain import dense_step
 from splat_densify.render.shading import shade
 from tests.fused import inputs
 from tests.fused.inputs import moved

@@ -11,7 +11,7 @@ from splat_densify import Method, ScalarScale, ScoreStrategy
 from splat_densify.errors import InputError
 from splat_densify.method import MethodTuning
 from splat_densify.optim import RMSprop
-from splat_densify.train.tuning import tuning_for
+from splat_densify.train.settings.tuning import tuning_for
 from tests.densify.hosts import cameras, draw, make_model, same, snapshot
 
 POSES = cameras(7, "cpu")[0].inverse().double().numpy()

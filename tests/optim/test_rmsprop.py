@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from splat_densify.errors import InputError
 from splat_densify.kernels.threads import reserve_cores
 from splat_densify.optim import RMSprop, fused_rmsprop, make_optimizers
-from splat_densify.optim.rmsprop_step import dense_step
+from splat_densify.optim.rmsprop.plain import dense_step
 from tests.optim.gaussians import EVERYTHING, RATES, make_params, noise, step_all, through_a_file
 
 OPTIONS = [

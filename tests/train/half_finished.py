@@ -1,7 +1,7 @@
 """A half-finished run of each checkpoint format, which every later version must be able to resume.
 
 `python -m tests.train.half_finished` writes the run of the current format, and never replaces one. If an old
-run stops resuming, mend `splat_densify/train/upgrade.py`.
+run stops resuming, mend `splat_densify/train/settings/upgrade.py`.
 """
 
 import json
@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from splat_densify.data.demo import write_demo_dataset
-from splat_densify.train.upgrade import FORMAT
+from splat_densify.train.settings.upgrade import FORMAT
 from tests.train.runs import resume, run_until
 
 STEPS, SAVED_AT, BUDGET = 20, 10, 120

@@ -8,8 +8,9 @@ from gsplat.strategy import MCMCStrategy, ops
 from gsplat.strategy import mcmc as gsplats_mcmc
 
 from splat_densify.errors import InputError
-from splat_densify.train import baselines, mcmc, memory
+from splat_densify.train import memory
 from splat_densify.train.model import draw
+from splat_densify.train.strategies import baselines, mcmc
 from tests.train.runs import finish, trainer_for
 
 

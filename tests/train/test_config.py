@@ -8,7 +8,7 @@ import pytest
 from splat_densify.errors import InputError
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.settings import resolve
-from splat_densify.train.tuning import Tuning, tuning_for
+from splat_densify.train.settings.tuning import Tuning, tuning_for
 from tests.train.runs import PINNED, STRATEGIES, run, with_model
 
 RECIPES = Path(__file__).parents[2] / "scenes"

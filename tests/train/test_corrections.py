@@ -12,10 +12,10 @@ from splat_densify.data.dataset import load_dataset
 from splat_densify.data.demo import write_demo_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
-from splat_densify.train import settings
-from splat_densify.train.corrections import _motion, world_freedoms
 from splat_densify.train.evaluation import photo_scores
 from splat_densify.train.frame import frame_of
+from splat_densify.train.parts.corrections import _motion, world_freedoms
+from splat_densify.train.settings import resolving as settings
 from splat_densify.train.views import load_view
 from tests.train.runs import finish, resume, run, run_until, trainer_for, with_model, with_photos
 

@@ -10,7 +10,7 @@ from splat_densify.data.dataset import load_dataset
 from splat_densify.data.splats.ply import read_ply
 from splat_densify.train.evaluation import evaluate
 from splat_densify.train.frame import frame_of
-from splat_densify.train.start import FEWEST_POINTS
+from splat_densify.train.start.cloud import FEWEST_POINTS
 from tests.train.runs import finish, moved, run, trainer_for, with_model
 
 

@@ -12,10 +12,10 @@ from splat_densify.data.demo import write_demo_dataset
 from splat_densify.data.splats.ply import read_ply, write_ply
 from splat_densify.errors import InputError
 from splat_densify.kernels.threads import reserve_cores
-from splat_densify.train.alignment import frame_mismatch
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.evaluation import evaluate
 from splat_densify.train.settings import resolve
+from splat_densify.train.start.alignment import frame_mismatch
 from splat_densify.train.trainer import Trainer
 from tests.train.runs import finish, moved, resume, run, run_until, trainer_for
 

@@ -198,7 +198,7 @@ def trouble_on_one(rank, tiny, folder, ports):
     seen = {}
     # The first rank has a working GPU and the second has none.
     choice = (torch.device("cpu"), "No GPU.") if rank else (torch.device("cuda", 0), "A GPU.")
-    with patch("splat_densify.train.run.choose_device", return_value=choice):
+    with patch("splat_densify.train.run.loop.choose_device", return_value=choice):
         events = run(tiny, folder / "auto", device="auto", steps=4)
         seen["auto"] = [(event.device, event.notes[0]) for event in events[:1]]
         os.environ["MASTER_PORT"] = ports[0]

@@ -4,7 +4,7 @@ import pytest
 
 from splat_densify.errors import InputError
 from splat_densify.train.config import TrainConfig
-from splat_densify.train.recipe import shipped_recipes
+from splat_densify.train.config.recipe import shipped_recipes
 
 SCENES = Path(__file__).parents[2] / "scenes"
 

@@ -13,12 +13,11 @@ import torch
 
 from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
-from splat_densify.train import run as run_module
-from splat_densify.train import settings as settings_module
-from splat_densify.train import stopping
 from splat_densify.train.evaluation import evaluate
 from splat_densify.train.events import Finished, Interrupted, Progress, Saved, Started
-from splat_densify.train.run import train
+from splat_densify.train.run import loop as run_module
+from splat_densify.train.run import stopping, train
+from splat_densify.train.settings import resolving as settings_module
 from splat_densify.train.trainer import Trainer
 from tests.train.runs import config_for, processes, resume, run, run_until, with_photos, write_masks
 

@@ -6,9 +6,9 @@ import pytest
 from splat_densify.data.capture.lenses import Lens
 from splat_densify.errors import InputError
 from splat_densify.train import memory
-from splat_densify.train import settings as module
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.settings import Settings, explain, resolve
+from splat_densify.train.settings import resolving as module
 
 
 def config(**flags):

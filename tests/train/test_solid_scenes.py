@@ -11,11 +11,11 @@ from splat_densify.data.dataset import load_dataset
 from splat_densify.data.demo import write_demo_dataset
 from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
-from splat_densify.train.background import background_name, empty_pixels, parse_background
+from splat_densify.train.config.background import background_name, empty_pixels, parse_background
 from splat_densify.train.evaluation import evaluate
+from splat_densify.train.evaluation.solidity import DepthTerm
 from splat_densify.train.frame import frame_of
 from splat_densify.train.model import draw
-from splat_densify.train.solidity import DepthTerm
 from splat_densify.train.views import load_view
 from tests.train.runs import finish, resume, run, trainer_for, with_photos
 

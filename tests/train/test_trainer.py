@@ -12,14 +12,13 @@ from splat_densify.data.options import DatasetOptions
 from splat_densify.densify import ScoreStrategy
 from splat_densify.errors import InputError
 from splat_densify.optim import ScalarScale
-from splat_densify.train import solidity
 from splat_densify.train import trainer as trainer_module
-from splat_densify.train.evaluation import display, evaluate
-from splat_densify.train.learned import LearnedPart
+from splat_densify.train.evaluation import display, evaluate, solidity
 from splat_densify.train.model import draw, from_splats
 from splat_densify.train.parts import learned_parts
+from splat_densify.train.parts.learned import LearnedPart
+from splat_densify.train.settings.tuning import Tuning
 from splat_densify.train.trainer import Trainer
-from splat_densify.train.tuning import Tuning
 from splat_densify.train.views import View
 from tests.train.runs import STRATEGIES, finish, trainer_for, with_photos, write_masks
 

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from splat_densify.errors import InputError
-from splat_densify.train import densifier, plan, settings, upgrade
-from splat_densify.train.checkpoint import load_checkpoint
+from splat_densify.train.run.checkpoint import load_checkpoint
+from splat_densify.train.settings import plan, upgrade
+from splat_densify.train.settings import resolving as settings
+from splat_densify.train.strategies import densifier
 from tests.train.half_finished import BUDGET, SAVED_AT, STEPS, folder_of
 from tests.train.runs import resume
 
@@ -37,7 +39,7 @@ def test_every_field_is_in_an_old_checkpoint_or_has_an_old_value(number):
     try:
         upgrade.upgrade(torch.load(folder_of(number) / "checkpoint.pt", weights_only=True))
     except KeyError as error:
-        pytest.fail(f"Give {error} an entry in OLD_VALUES, in splat_densify/train/upgrade.py.")
+        pytest.fail(f"Give {error} an entry in OLD_VALUES, in splat_densify/train/settings/upgrade.py.")
 
 
 @pytest.mark.parametrize("number", FORMATS)

@@ -1,0 +1,1 @@
+"""The step rules as Numba kernels."""

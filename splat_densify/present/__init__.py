@@ -1,0 +1,1 @@
+"""Showing a trained scene: framing, cropping, films, the viewer, the page and the report."""

@@ -1,0 +1,91 @@
+"""Finding what was captured, cutting the rest away, and standing it upright."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from splat_densify.data.dataset import Camera
+from splat_densify.data.splats import Splats
+from splat_densify.data.splats.moving import moved
+from splat_densify.present.cameras import posed
+from splat_densify.present.framing import depth_ahead, frame, in_view, sample_positions
+from splat_densify.train.frame import evenly_spaced
+
+_SAMPLED_CAMERAS = 200
+_REACH = 1.5  # A camera captures what lies within this many times the depth of what it is aimed at.
+_SHARE_OF_VIEWS = 1 / 3
+_STRAYS, _MARGIN = 0.005, 0.05
+_Z_UP_TO_LEVEL = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])  # x right, y down and z ahead, as COLMAP's
+
+
+@dataclass(frozen=True)
+class Box:
+    """The stored positions p with `low <= axes @ p <= high`."""
+
+    axes: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def center(self) -> np.ndarray:
+        return self.axes.T @ (self.low + self.high) / 2
+
+    def holds(self, splats: Splats) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            local = splats.means @ self.axes.T
+        return ((self.low <= local) & (local <= self.high)).all(axis=1)
+
+    def dwarfs(self, splats: Splats) -> np.ndarray:
+        """bool [N]: false for the haze that would reach far out of the box, wherever its centre is."""
+        return splats.log_scales.max(axis=1) <= np.log(max((self.high - self.low).max(), 1e-30) / 6)
+
+
+def subject_box(splats: Splats, cameras: Sequence[Camera]) -> Box:
+    """An upright box around the subject or site, facing the first view. At least one position is finite."""
+    points = sample_positions(splats)
+    captured = _captured(points, cameras, splats.offset) if cameras else np.zeros(len(points), bool)
+    if not captured.any():  # The Gaussians crowd where the photos showed most.
+        distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+        captured = distances <= 2 * np.median(distances)
+    axes = _Z_UP_TO_LEVEL @ frame(splats, cameras).upright()
+    low, high = np.quantile(points[captured] @ axes.T, (_STRAYS, 1 - _STRAYS), axis=0)
+    margin = _MARGIN * (high - low).max()
+    return Box(axes, low - margin, high + margin)
+
+
+def level(splats: Splats, cameras: Sequence[Camera], box: Box) -> tuple[Splats, list[Camera], Box]:
+    """All three in the axes of `box`, with its centre as the origin. The units stay."""
+    view, origin = frame(splats, cameras), box.center
+    eye, target = (box.axes @ (point - origin) for point in (view.eye, view.target))
+    first_view = *eye.tolist(), *target.tolist(), view.field_of_view
+    poses = (
+        posed(
+            camera.world_to_camera[:3, :3] @ box.axes.T, box.axes @ (camera.center - splats.offset - origin)
+        )
+        for camera in cameras
+    )
+    half = (box.high - box.low) / 2
+    return (
+        replace(moved(splats, box.axes, origin), offset=np.zeros(3), first_view=first_view),
+        [replace(camera, world_to_camera=pose) for camera, pose in zip(cameras, poses, strict=True)],
+        Box(np.eye(3), -half, half),
+    )
+
+
+def _captured(points: np.ndarray, cameras: Sequence[Camera], offset: np.ndarray) -> np.ndarray:
+    """bool [M]: the points that nearly as many cameras capture as capture a typical camera's aim.
+
+    In an orbit that leaves the middle, which all photos show. In a survey it leaves the ground below.
+    """
+    cameras = evenly_spaced(cameras, _SAMPLED_CAMERAS)
+    poses = [(camera.world_to_camera[:3, :3], camera.center - offset) for camera in cameras]
+    few = points[:: len(points) // 10_000 + 1]
+    depths = [depth_ahead((few - eye) @ rotation.T) for rotation, eye in poses]
+    aims = [eye + depth * rotation[2] for (rotation, eye), depth in zip(poses, depths, strict=True)]
+    both = np.vstack([points, aims])
+    views = np.zeros(len(both), int)
+    for camera, (rotation, eye), depth in zip(cameras, poses, depths, strict=True):
+        local = (both - eye) @ rotation.T
+        views += in_view(camera, local) & (local[:, 2] < _REACH * depth)
+    return views[: len(points)] >= max(1, _SHARE_OF_VIEWS * np.median(views[len(points) :]))

@@ -1,0 +1,177 @@
+"""What to try next, from a run's own figures. The thresholds are rules of thumb."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from splat_densify.present.text import PROGRAM
+from splat_densify.train.config import MAX_GAUSSIANS, TrainConfig, flag
+from splat_densify.train.config.background import background_name
+from splat_densify.train.events import Finished, Started
+
+NOTABLE_CORRECTION_DB = 0.5
+_OVERFIT_DB, _RISING_DB, _OUTLIER_DB = 0.5, 0.1, 3.0
+_FEW_VISITS = 20  # steps for each training photo
+_SEE_THROUGH = 0.85
+_LARGE_COUNT = 300_000
+_SIZES = ("steps", "budget", "max_size")
+_NOT_REPEATED = ("dataset", "out", "resume", "overwrite", "device", "save_every", "downscale", "tuning")
+
+
+@dataclass(frozen=True)
+class Advice:
+    title: str
+    reason: str
+    command: str
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run, as the report knows it."""
+
+    started: Started
+    finished: Finished
+    cap: int | None
+    """The budget, if the strategy keeps to one."""
+    config: Mapping[str, Any]
+    """What config.json holds."""
+    given: Mapping[str, Any]
+    """The flags that the user chose."""
+
+    def again(self, label: str, **changes: object) -> str:
+        """The command that repeats the run with `changes`, into a new folder."""
+        flags = {name: self.config[name] for name in _SIZES}
+        for field in fields(TrainConfig):  # A resumed run was given its flags earlier.
+            stored = self.config.get(field.name, field.default)
+            if stored != field.default and (
+                type(stored) is type(field.default) or field.name in ("model", "masks", "importance", "init")
+            ):
+                flags[field.name] = stored
+        if background := self.started.settings.background:
+            flags["background"] = background_name(background)
+        words = ["--out", f"{self.finished.out.resolve()}-{label}"]
+        for name, value in {**flags, **self.given, **changes}.items():
+            if name not in _NOT_REPEATED and value is not None:
+                switch = getattr(TrainConfig, name, False) is False and isinstance(value, bool)
+                words += [flag(name)] * bool(value) if switch else [flag(name), str(value)]
+        return _command("train", self.config["dataset"], *words)
+
+
+def advise(run: Run) -> list[Advice]:
+    """Faults come first, then ways to a better picture, then sharing."""
+    return [*_faults(run), *_improvements(run), *_sharing(run)]
+
+
+def _faults(run: Run) -> Iterator[Advice]:
+    metrics = run.finished.metrics
+    if metrics["psnr"] is None:
+        yield Advice(
+            "Hold out some photos",
+            "No photo was scored, so nothing here says how the scene looks from a new position.",
+            run.again("scored", test_every=8),
+        )
+        return
+    gain = (metrics.get("psnr_corrected") or metrics["psnr"]) - metrics["psnr"]
+    if gain >= 2 * NOTABLE_CORRECTION_DB and not metrics.get("exposure"):
+        yield Advice(
+            "Even out the exposure",
+            f"Matching each photo's colours adds {gain:.1f} dB, so exposure or white balance may vary "
+            "between photos. Training can paint such changes as haze.",
+            run.again("exposure", exposure="on"),
+        )
+    psnrs = {name: scores["psnr"] for name, scores in metrics["photos"].items()}
+    worst = min(psnrs, key=psnrs.__getitem__)
+    if (gap := median(psnrs.values()) - psnrs[worst]) >= _OUTLIER_DB:
+        reason = (
+            f"{worst} scores {gap:.1f} dB below the median. If its render is hazy or has holes, take more "
+            "photos from near there. "
+        )
+        if metrics.get("refine_poses"):
+            command = _command("inspect", run.config["dataset"])
+            yield Advice("Look at the worst photo", f"{reason}Check the dataset too:", command)
+        else:
+            reason += "If it is shifted or doubled, the camera poses may be off:"
+            yield Advice("Look at the worst photo", reason, run.again("poses", refine_poses=True))
+    if drop := _overfit(run):
+        settings = run.started.settings
+        smaller = (
+            {"sh_degree": settings.sh_degree // 2}
+            if settings.sh_degree
+            else {"steps": -(-settings.steps // 2)}
+        )
+        yield Advice(
+            "Fit less closely",
+            f"Held-out PSNR ended {drop:.1f} dB below its peak, so the run has learned what is true of the "
+            "training photos alone. More photos help most; otherwise give it less freedom.",
+            run.again("simpler", **smaller),
+        )
+
+
+def _improvements(run: Run) -> Iterator[Advice]:
+    settings, dataset, metrics = run.started.settings, run.started.dataset, run.finished.metrics
+    if not _overfit(run):
+        if reason := _unfinished(run):
+            yield Advice("Train for longer", reason, run.again("longer", steps=2 * settings.steps))
+        if run.cap and metrics["peak_gaussians"] >= 0.95 * run.cap and 2 * run.cap <= MAX_GAUSSIANS:
+            yield Advice(
+                "Allow more Gaussians",
+                f"The run used its budget of {run.cap:,}. More give finer detail, and a larger file.",
+                run.again("finer", budget=2 * run.cap),
+            )
+    full = max(max(view.size(None)) for view in dataset.views)
+    if full >= 1.25 * metrics["max_size"]:
+        yield Advice(
+            "Use larger photos",
+            f"Photos of {full:,} pixels were shrunk to {metrics['max_size']:,}, which limits the detail. "
+            "Scores at different sizes cannot be compared.",
+            run.again("larger", max_size=min(full, 2 * metrics["max_size"])),
+        )
+
+
+def _sharing(run: Run) -> Iterator[Advice]:
+    metrics, out = run.finished.metrics, run.finished.out.resolve()
+    if metrics["gaussians"] >= _LARGE_COUNT:
+        yield Advice(
+            "Shrink it for the web",
+            f"{metrics['gaussians']:,} Gaussians are slow to load and to draw on a phone.",
+            run.again("small", init=out, budget=_LARGE_COUNT // 2, strategy="score"),
+        )
+    solidity = metrics.get("solidity")
+    if solidity is not None and solidity < _SEE_THROUGH:
+        reason = f"Keep the background: without it, the surfaces are only {solidity:.0%} opaque."
+        crop = []
+    else:
+        reason, crop = "Leave out --crop to keep the background.", ["--crop", "auto"]
+    yield Advice(
+        "Share it",
+        f"One file that opens in a browser, offline too. {reason}",
+        _command("export", out, out / "scene.html", *crop),
+    )
+
+
+def _probes(run: Run) -> dict[int, float]:
+    return {line.step: line.psnr for line in run.finished.history if line.psnr is not None}
+
+
+def _overfit(run: Run) -> float:
+    """How far the held-out PSNR has fallen from its peak, or 0 if that is within its usual noise."""
+    psnrs = list(_probes(run).values())
+    drop = max(psnrs) - psnrs[-1] if psnrs else 0
+    return drop if drop >= _OVERFIT_DB else 0
+
+
+def _unfinished(run: Run) -> str:
+    """Why more steps should help, or nothing."""
+    steps, probes = run.started.settings.steps, _probes(run)
+    earlier = [psnr for step, psnr in probes.items() if step <= 0.75 * steps]
+    if earlier and (rise := probes[max(probes)] - max(earlier)) >= _RISING_DB:
+        return f"Held-out PSNR still rose by {rise:.1f} dB in the last quarter of the run."
+    photos = len(run.started.dataset.train)
+    return f"{steps:,} steps are few for {photos:,} training photos." if steps < _FEW_VISITS * photos else ""
+
+
+def _command(*words: str | Path) -> str:
+    return shlex.join([PROGRAM, *map(str, words)])

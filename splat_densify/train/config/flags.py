@@ -1,0 +1,165 @@
+"""What a user asks of a run. One declaration gives a flag, its help and its default."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_type_hints
+
+from tyro.conf import FlagConversionOff, Positional, Suppress, arg
+
+from splat_densify.choices import (
+    AggregatorName,
+    OptimizerName,
+    ScalerName,
+    ScheduleName,
+    ScoreName,
+    SplitName,
+)
+from splat_densify.data.options import DatasetOptions
+from splat_densify.errors import InputError
+from splat_densify.train.config.background import parse_background
+from splat_densify.train.config.recipe import read_recipe
+from splat_densify.values import field_name, typed
+
+MAX_GAUSSIANS = 50_000_000
+
+DeviceName = Literal["auto", "cpu", "cuda"]
+StrategyName = Literal["score", "gsplat-default", "gsplat-absgrad", "gsplat-mcmc", "none"]
+ScoreFlag = Literal[ScoreName, "none"]  # the strategy's own field takes None for "none"
+ExposureFlag = Literal["auto", "on", "off"]
+
+_T = TypeVar("_T")
+_Auto = Annotated[_T | None, arg(help_behavior_hint="")]  # The help itself says what None stands for.
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CommonFlags:
+    """The flags that most runs need. They are in a base class so that the help lists them first."""
+
+    dataset: Annotated[Positional[Path], arg(metavar="DATASET")]
+    """A folder with photos and a COLMAP model or a transforms.json."""
+    out: Annotated[Path, arg(metavar="DIR")]
+    """The folder that receives the run."""
+    steps: _Auto[int] = None
+    """Training views to render; more is slower and better. Default: chosen for the device and dataset."""
+    budget: _Auto[int] = None
+    """The Gaussians to end on; more gives finer detail and larger files. Default: chosen likewise."""
+    device: DeviceName = "auto"
+    """Where to train. `auto` takes a GPU if a trial render works on it."""
+    recipe: _Auto[Path] = None
+    """Settings by name, such as web or preview, or a TOML file of them. Flags override it."""
+    resume: bool = False
+    """Continue the run in --out from its checkpoint, with the settings stored there."""
+    overwrite: bool = False
+    """Replace the run in --out."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(DatasetOptions, _CommonFlags):
+    """Train Gaussians on a COLMAP dataset."""
+
+    init: Annotated[_Auto[Path], arg(metavar="SPLATS")] = None
+    """Start from this splat file or run. With a --budget below its count, it shrinks while it trains."""
+    background: Annotated[str, arg(metavar="COLOUR")] = "auto"
+    """The plain colour behind an object: black, white, R,G,B or hex. `auto` looks for one, `none` not."""
+    exposure: ExposureFlag = "auto"
+    """Learn a colour correction for each training photo. `auto` does if the photos disagree."""
+    refine_poses: bool = False
+    """Correct the training cameras' poses, and write them as a model into --out."""
+    save_every: _Auto[int] = None
+    """Training views between checkpoints. Default: one checkpoint every two minutes."""
+    seed: int = 0
+    """Seeds the start cloud, the order of the photos and the strategy."""
+    strategy: StrategyName = "score"
+    """How Gaussians are added and removed. The gsplat ones are gsplat's own classes."""
+    scaler: _Auto[ScalerName] = None
+    """How a score maps to a growth threshold. Default: ScoreStrategy's."""
+    alpha: _Auto[float] = None
+    """Raise it to favour high scores more; 0 ignores them. Default: one that suits the score."""
+    score: _Auto[ScoreFlag] = None
+    """What makes a Gaussian worth growing. Default: importance with --importance, else ScoreStrategy's."""
+    split: _Auto[SplitName] = None
+    """How a Gaussian becomes two. Default: ScoreStrategy's."""
+    recycle: _Auto[float] = None
+    """Share of the Gaussians, the least useful, that each round frees. Default: ScoreStrategy's."""
+    optimizer: OptimizerName = "rmsprop"
+    """RMSprop keeps half the state that Adam keeps."""
+    schedule: ScheduleName = "resetting"
+    """How the learning rates change during the run."""
+    opacity_head: FlagConversionOff[_Auto[bool]] = None
+    """Learn one scale for all opacity logits. Default: on, except with the gsplat strategies."""
+    views_per_step: _Auto[int] = None
+    """Views whose gradients make one update. Default: one for each process."""
+    aggregator: AggregatorName = "mean"
+    """How the gradients of an update's views are combined for each Gaussian."""
+    sh_degree: int = 3
+    """Degree of the spherical harmonics, 0 to 3; lower is faster and less shiny."""
+    sh_keep: float = 1.0
+    """Share of the view-dependent colour coefficients that stay non-zero; lower compresses better."""
+
+    downscale: Suppress[int | None] = None
+    """For recipes: without `max_size`, divide the size of COLMAP's cameras by this, as benchmarks do."""
+    tuning: Suppress[Mapping[str, Any]] = field(default_factory=dict)
+    """Overrides for fields of `Tuning`, as in a recipe's [tuning] table."""
+    explicit: Suppress[frozenset[str]] = frozenset()
+    """Fields that count as given even where they equal their default, such as the flags that were typed."""
+
+    def given(self) -> dict[str, Any]:
+        """The fields that the user chose. They override a recipe, and must agree with a resumed run."""
+        return {
+            f.name: getattr(self, f.name)
+            for f in fields(self)
+            if f.name not in _NOT_FLAGS and (f.name in self.explicit or getattr(self, f.name) != f.default)
+        }
+
+    def completed(self) -> "TrainConfig":
+        """This configuration with its recipe filled in and every value checked."""
+        config = _checked(self)
+        return config if config.recipe is None else _checked(_apply_recipe(config, config.recipe))
+
+
+_NOT_FLAGS = {"tuning", "explicit"}
+_NOT_IN_RECIPES = {"dataset", "out", "recipe", "resume", "overwrite", *_NOT_FLAGS}
+_RANGES = {
+    "steps": (1, 10**9),
+    "budget": (1, MAX_GAUSSIANS),
+    "downscale": (1, 1024),
+    "save_every": (1, 10**9),
+    "seed": (0, 2**32 - 1),
+    "alpha": (0, 10**6),
+    "recycle": (0, 0.5),
+    "views_per_step": (1, 1024),
+    "sh_degree": (0, 3),
+    "sh_keep": (0, 1),
+}
+
+
+def flag(name: str) -> str:
+    """The command-line spelling of a field."""
+    return "--" + name.replace("_", "-")
+
+
+def _checked(config: TrainConfig) -> TrainConfig:
+    """Check every value and make it plain Python: a checkpoint with a NumPy scalar could not be loaded."""
+    hints = {name: hint for name, hint in get_type_hints(TrainConfig).items() if name not in _NOT_FLAGS}
+    config = replace(config, **{n: typed(getattr(config, n), hint, flag(n)) for n, hint in hints.items()})
+    for name, (low, high) in _RANGES.items():
+        value = getattr(config, name)
+        if value is not None and not low <= value <= high:
+            raise InputError(f"{flag(name)} is {value}, but it must be from {low:,} to {high:,}.")
+    if config.background != "auto":
+        parse_background(config.background)
+    if config.resume and config.overwrite:
+        raise InputError("--resume continues a run and --overwrite replaces it. Give only one of them.")
+    return config
+
+
+def _apply_recipe(config: TrainConfig, path: Path) -> TrainConfig:
+    hints = {name: hint for name, hint in get_type_hints(TrainConfig).items() if name not in _NOT_IN_RECIPES}
+    values, tuning = read_recipe(path, hints)
+    overridden = {field_name(key) for key in config.tuning}
+    tuning = {key: value for key, value in tuning.items() if field_name(key) not in overridden}
+    config = replace(config, **(values | config.given()))
+    return replace(
+        config, recipe=None, tuning={**tuning, **config.tuning}, explicit=config.explicit | set(values)
+    )

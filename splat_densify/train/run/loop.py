@@ -1,0 +1,194 @@
+"""A whole run: a `Trainer` with its folder, checkpoints and signals, told as a stream of events."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from splat_densify import __version__
+from splat_densify.errors import InputError
+from splat_densify.kernels.threads import reserve_cores
+from splat_densify.train.config import TrainConfig
+from splat_densify.train.device import choose_device
+from splat_densify.train.evaluation import evaluate
+from splat_densify.train.events import Event, Finished, Interrupted, Saved, Started
+from splat_densify.train.memory import is_out_of_memory
+from splat_densify.train.parts.corrections import Poses
+from splat_densify.train.ranks import Ranks
+from splat_densify.train.ranks.agreement import agree_on_device, refuse_other_flags
+from splat_densify.train.ranks.meeting import join_ranks
+from splat_densify.train.run.folder import RunFolder
+from splat_densify.train.run.journal import Journal
+from splat_densify.train.run.previews import previews
+from splat_densify.train.run.stopping import StopRequest
+from splat_densify.train.settings.plan import Plan, new_plan, resumed_plan
+from splat_densify.train.settings.upgrade import restoring
+from splat_densify.train.trainer import Trainer
+
+_SECONDS_BETWEEN_SAVES = 120
+_PROGRESS_LINES = 200
+_MOST_UPDATES_UNLOGGED = 25
+_PSNR_PROBES = 20
+
+
+def train(config: TrainConfig) -> Generator[Event, None, None]:
+    """Train as `config` says, and write the run into `config.out`. Nothing happens until you iterate."""
+    config = config.completed()
+    device, reason = choose_device(config.device)
+    with ExitStack() as stack:
+        ranks = stack.enter_context(join_ranks(device))
+        device, reason = agree_on_device(config.device, device, reason, ranks)
+        refuse_other_flags(config, ranks)
+        folder = stack.enter_context(closing(RunFolder(config)))
+        if device.type == "cpu":
+            stack.enter_context(reserve_cores())
+        try:
+            run = _prepare(config, folder, device, ranks)
+            stack.enter_context(closing(run.trainer.views))
+            yield from run.events(reason)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise InputError("Out of memory. Start again with a lower --budget or --max-size.") from error
+
+
+def _prepare(config: TrainConfig, folder: RunFolder, device: torch.device, ranks: Ranks) -> "_Run":
+    saved = ranks.from_first(folder.inspect)
+    if saved is None:
+        plan = new_plan(config, device, ranks)
+        return _Run(plan, Trainer(plan.dataset, plan.settings, device, ranks=ranks), folder)
+    plan = resumed_plan(config, saved, ranks)
+    trainer = Trainer(plan.dataset, plan.settings, device, ranks=ranks, saved=saved["trainer"])
+    run = _Run(plan, trainer, folder)
+    with restoring():
+        run.journal.load_state_dict(saved["journal"])
+    return run
+
+
+class _Run:
+    def __init__(self, plan: Plan, trainer: Trainer, folder: RunFolder) -> None:
+        self.plan, self.trainer, self.folder = plan, trainer, folder
+        self.settings, self.ranks = trainer.settings, trainer.ranks
+        self.journal = Journal(trainer)
+        self.saved_at = time.monotonic()
+
+    def events(self, device_reason: str) -> Iterator[Event]:
+        trainer = self.trainer
+        own_steps = range(trainer.steps_done + self.ranks.index, self.settings.steps, self.ranks.count)
+        self.ranks.on_each(lambda: trainer.views.preload(own_steps))
+        self.ranks.from_first(lambda: self.folder.begin(trainer.dataset.root))
+        with StopRequest() as stop:
+            if trainer.steps_done == 0:
+                self._save()  # before any other file, so that the folder can always be resumed
+            self.ranks.from_first(lambda: self.folder.write_json("config.json", self._description()))
+            self.ranks.from_first(lambda: self.folder.write_cameras(trainer.dataset, trainer.frame.offset))
+            yield from self._tell(
+                Started(
+                    out=self.folder.path,
+                    dataset=trainer.dataset,
+                    settings=self.settings,
+                    device=str(trainer.device),
+                    step=trainer.steps_done,
+                    gaussians=trainer.count,
+                    notes=(device_reason, *self.plan.notes, *trainer.dataset.notes),
+                    snapshot=trainer.splats,
+                )
+            )
+            while not trainer.done:
+                signal = yield from self._advance(stop)
+                if signal:
+                    yield Interrupted(trainer.steps_done, self.folder.checkpoint, signal)
+                    return
+        if self.ranks.first:
+            yield self._finish()
+
+    def _advance(self, stop: StopRequest) -> Generator[Event, None, int]:
+        """Make one update, then log and save if that is due. Returns the signal that stops the run, or 0."""
+        trainer, before, every = self.trainer, self.trainer.steps_done, self.plan.save_every
+        with self.journal.timing():
+            self.journal.note_update(trainer.step())
+        save = trainer.done or (every is not None and trainer.steps_done // every > before // every)
+        interval = min(max(self.settings.updates // _PROGRESS_LINES, 1), _MOST_UPDATES_UNLOGGED)
+        log = trainer.done or trainer.updates_done % interval == 0
+        if log:
+            probe = trainer.done or trainer.updates_done % self._probe_interval(interval) == 0
+            yield from self._tell(self.journal.progress(probe))
+            if probe:
+                self.ranks.from_first(lambda: self.folder.write_log(self.journal.lines()))
+        signal = 0
+        if log or self.ranks.count == 1:  # ranks have to agree, which costs a synchronisation
+            overdue = every is None and time.monotonic() - self.saved_at > _SECONDS_BETWEEN_SAVES
+            signals, overdues = zip(*self.ranks.share((stop.signal, overdue)), strict=True)
+            signal, save = max(signals), save or any(overdues)
+        if save or signal:
+            self._save()
+            yield from self._tell(Saved(trainer.steps_done, self.folder.checkpoint))
+        return signal
+
+    def _probe_interval(self, log_interval: int) -> int:
+        """Updates between PSNR probes: a multiple of the log's interval, long enough to cost little."""
+        updates = max(self.settings.updates // _PSNR_PROBES, 50 // self.settings.views_per_step)
+        return max(updates // log_interval, 1) * log_interval
+
+    def _tell(self, event: Event) -> Iterator[Event]:
+        if self.ranks.first:
+            yield event
+
+    def _save(self) -> None:
+        contents = {
+            "plan": self.plan.state_dict(),
+            "journal": self.journal.state_dict(),  # raises if training has diverged
+            "trainer": self.trainer.state_dict(),
+        }
+
+        def write() -> None:
+            self.folder.write_checkpoint(contents)
+            self.folder.write_log(self.journal.lines())
+
+        self.ranks.from_first(write)
+        self.saved_at = time.monotonic()
+
+    def _description(self) -> dict[str, Any]:
+        return {
+            "version": __version__,
+            "dataset": str(self.plan.source.resolve()),
+            **self.plan.options,
+            **asdict(self.settings),
+            "save_every": self.plan.save_every,
+            "device": str(self.trainer.device),
+            "ranks": self.ranks.count,
+        }
+
+    def _finish(self) -> Finished:
+        trainer, journal = self.trainer, self.journal
+        splats = trainer.splats()
+        file = self.folder.write_splats(splats)
+        for part in trainer.parts:
+            if isinstance(part, Poses):
+                self.folder.write_model(trainer.dataset, part.world_to_camera(trainer.dataset, trainer.frame))
+        scores = evaluate(splats, trainer.dataset, trainer.device)
+        photos = scores.pop("photos")
+        metrics = {
+            **scores,
+            "peak_gaussians": trainer.densifier.peak,
+            "dropped_gaussians": trainer.count - len(splats),
+            "non_finite_gaussians": trainer.densifier.state.get("non_finite", 0),
+            "budget": self.settings.budget,
+            "strategy": self.settings.strategy,
+            **{
+                name: getattr(self.settings, name) for name in ("exposure", "exposure_spread", "refine_poses")
+            },
+            "steps": trainer.steps_done,
+            "train_seconds": journal.seconds,
+            **journal.peak_memory(),
+            "ply_bytes": file.stat().st_size,
+            "photos": photos,
+        }
+        self.folder.write_json("metrics.json", metrics)
+        added, recycled = journal.positions("added"), journal.positions("recycled")
+        history = tuple(journal.history)
+        shown = previews(trainer, photos)
+        return Finished(self.folder.path, metrics, splats, history, shown, added, recycled)

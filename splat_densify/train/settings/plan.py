@@ -1,0 +1,130 @@
+"""From a configuration, and perhaps a checkpoint, to the dataset and the settings of a run."""
+
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import torch
+
+from splat_densify.data.dataset import Dataset, load_dataset
+from splat_densify.data.options import DatasetOptions
+from splat_densify.errors import InputError
+from splat_densify.train.config import TrainConfig, flag
+from splat_densify.train.config.background import background_name, parse_background
+from splat_densify.train.ranks import Ranks
+from splat_densify.train.settings.resolving import Settings, explain, resolve
+from splat_densify.train.settings.tuning import Tuning
+from splat_densify.values import typed_table
+
+_FOLDERS = ("model", "masks", "importance")
+_CHOICES = tuple(f.name for f in fields(DatasetOptions) if f.name not in (*_FOLDERS, "max_size"))
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Path
+    """As the user named the dataset, which may be one of its models."""
+    dataset: Dataset
+    options: dict[str, Any]
+    """How the dataset is read, in plain values. Folders inside it are relative to it, so that it can move."""
+    settings: Settings
+    save_every: int | None
+    notes: tuple[str, ...]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "fingerprint": self.dataset.fingerprint,
+            "options": self.options,
+            "settings": asdict(self.settings),
+            "save_every": self.save_every,
+        }
+
+
+def new_plan(config: TrainConfig, device: torch.device, ranks: Ranks) -> Plan:
+    options = {f.name: getattr(config, f.name) for f in fields(DatasetOptions)}
+    dataset = _load(config.dataset, options, ranks)
+    settings = ranks.from_first(lambda: resolve(config, dataset, device, ranks.count))
+    notes = explain(config, settings, dataset)
+    if config.resume:
+        notes.append(f"{config.out} has no checkpoint yet, so the run starts from its beginning.")
+    plain = _plain(options, config.dataset) | {"downscale": config.downscale}
+    return _checked(Plan(config.dataset, dataset, plain, settings, config.save_every, tuple(notes)), ranks)
+
+
+def resumed_plan(config: TrainConfig, saved: dict[str, Any], ranks: Ranks) -> Plan:
+    """The stored plan. Only `save_every`, the device and the places of the dataset's folders may change."""
+    plan = saved["plan"]
+    settings, stored = Settings.from_dict(plan["settings"]), plan["options"]
+    fingerprint, save_every = plan["fingerprint"], config.save_every or plan["save_every"]
+    options = {name: stored[name] for name in _CHOICES}
+    for name in _FOLDERS:
+        options[name] = getattr(config, name) or (stored[name] and _find(stored[name], config.dataset))
+    _refuse_conflicts(config, settings, stored)
+    dataset = _load(config.dataset, options, ranks)
+    if dataset.fingerprint != fingerprint:
+        raise InputError(
+            f"The run in {config.out} was trained on another dataset: the model, photos or masks of "
+            f"{config.dataset} differ. Give the original ones, or start again with --overwrite."
+        )
+    return _checked(
+        Plan(config.dataset, dataset, stored | _plain(options, config.dataset), settings, save_every, ()),
+        ranks,
+    )
+
+
+def _load(path: Path, options: dict[str, Any], ranks: Ranks) -> Dataset:
+    dataset = ranks.on_each(lambda: load_dataset(path, DatasetOptions(**options)))
+    if not dataset.train:
+        raise InputError(
+            f"--test-every {options['test_every']} holds out every photo of {path}, which leaves none to "
+            "train on. Raise it, or give 0 to hold out nothing."
+        )
+    if len(set(ranks.share(dataset.fingerprint))) > 1:
+        raise InputError(f"The ranks see different datasets at {path}. Give every machine the same copy.")
+    return dataset
+
+
+def _plain(options: dict[str, Any], dataset: Path) -> dict[str, Any]:
+    def place(folder: Path) -> str:
+        if not folder.exists():  # a name such as `--model 1`, which the loader looks up by itself
+            return folder.as_posix()
+        folder, root = folder.resolve(), dataset.resolve()
+        return folder.relative_to(root).as_posix() if folder.is_relative_to(root) else str(folder)
+
+    folders = {name: options[name] and place(options[name]) for name in _FOLDERS}
+    return {name: options[name] for name in _CHOICES} | folders
+
+
+def _find(place: str, dataset: Path) -> Path:
+    return dataset / place if (dataset / place).exists() else Path(place)
+
+
+def _refuse_conflicts(config: TrainConfig, settings: Settings, options: dict[str, Any]) -> None:
+    stored = vars(settings) | {name: value for name, value in options.items() if name not in _FOLDERS}
+    given = {name: value for name, value in config.given().items() if value != "auto"}
+    # In the words of their flags. The file of --init is no longer needed, so it may have moved.
+    stored |= {
+        "exposure": "on" if settings.exposure else "off",
+        "background": background_name(settings.background),
+    }
+    if "background" in given:
+        given["background"] = background_name(parse_background(given["background"]))
+    if settings.init is not None:
+        given.pop("init", None)
+    asked = [(flag(name), value, stored[name]) for name, value in given.items() if name in stored]
+    tuning = typed_table(config.tuning, get_type_hints(Tuning), "[tuning]")
+    asked += [(f"[tuning] {name}", value, getattr(settings.tuning, name)) for name, value in tuning.items()]
+    if conflicts := [f"{name} is {new}, but the run has {old}" for name, new, old in asked if new != old]:
+        raise InputError(
+            f"Cannot resume {config.out} with other settings: {'; '.join(conflicts)}. "
+            "Leave these out, or start again with --overwrite."
+        )
+
+
+def _checked(plan: Plan, ranks: Ranks) -> Plan:
+    if (views := plan.settings.views_per_step) < ranks.count:
+        raise InputError(
+            f"The run has --views-per-step {views}, which leaves some of the {ranks.count} ranks without "
+            f"a view. Use at most {views}, or start a run with more views a step."
+        )
+    return plan

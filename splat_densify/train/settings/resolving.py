@@ -1,0 +1,264 @@
+"""The settings of a run with nothing left open: all that decides its result, apart from the dataset."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, NamedTuple
+
+import torch
+
+from splat_densify.choices import AggregatorName, OptimizerName, ScalerName, ScheduleName, SplitName
+from splat_densify.data.background import plain_background
+from splat_densify.data.dataset import Dataset
+from splat_densify.data.exposure import UNSTEADY, exposure_spread
+from splat_densify.data.splats import Splats
+from splat_densify.densify import ScoreStrategy
+from splat_densify.densify.scores import NAMED_SCORES
+from splat_densify.errors import InputError
+from splat_densify.method import Method
+from splat_densify.train.config import ScoreFlag, StrategyName, TrainConfig, flag
+from splat_densify.train.config.background import Color, background_name, parse_background
+from splat_densify.train.memory import most_gaussians, total_bytes
+from splat_densify.train.settings.tuning import Tuning, tuning_for
+from splat_densify.train.start.init import check_init, read_init
+
+SCORE_FLAGS = ("scaler", "alpha", "score", "split", "recycle")
+_SET_BY_THE_TRAINER = (
+    *("budget", "ranks", "verbose", "refine_start_iter", "refine_stop_iter", "refine_every", "reset_every"),
+    *("grow_grad2d", "grow_scale3d", "prune_opa", "prune_scale3d", "backdrop", "fade", *SCORE_FLAGS),
+    *("max_steps", "trained"),
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The fields are those of `TrainConfig`. Checkpoints store them, so new defaults cannot alter a run.
+
+    A new field needs an entry in `upgrade.OLD_VALUES`.
+    """
+
+    steps: int
+    budget: int
+    max_size: int
+    seed: int
+    strategy: StrategyName
+    scaler: ScalerName
+    alpha: float
+    score: ScoreFlag
+    split: SplitName
+    recycle: float
+    optimizer: OptimizerName
+    schedule: ScheduleName
+    opacity_head: bool
+    views_per_step: int
+    aggregator: AggregatorName
+    sh_degree: int
+    sh_keep: float
+    init: str | None
+    background: Color | None
+    """None: there is no plain background, and an empty pixel is black."""
+    exposure: bool
+    exposure_spread: float | None
+    """What `--exposure auto` went by."""
+    refine_poses: bool
+    tuning: Tuning
+    strategy_fields: dict[str, Any]
+    """The fields of `ScoreStrategy` that neither a flag nor `tuning` sets."""
+
+    @property
+    def updates(self) -> int:
+        """Optimiser steps in the run. The last one has fewer views if they do not divide evenly."""
+        return -(-self.steps // self.views_per_step)
+
+    @property
+    def method(self) -> Method:
+        choices: dict[str, Any] = {"optimizer": self.optimizer, "schedule": self.schedule}
+        return Method(self.updates, self.views_per_step, tuning=self.tuning, **choices)
+
+    def update_at(self, share: float) -> int:
+        """A share of the run as a number of updates, which is 0 only for a share of 0."""
+        return self.method.update_at(share)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Settings":
+        """The inverse of `asdict`. A missing number is an error, never today's default."""
+        tuning = Tuning(**{f.name: values["tuning"][f.name] for f in fields(Tuning)})
+        return cls(**{**values, "tuning": tuning})
+
+
+class _Capacity(NamedTuple):
+    """Bounds on the automatic choices, so that a default run on this kind of device takes minutes."""
+
+    max_size: int
+    fewest_steps: int
+    most_steps: int
+    pixels_per_gaussian: int
+    most_gaussians: int
+
+
+_CPU = _Capacity(640, 3_000, 12_000, 40, 200_000)
+_GPU = _Capacity(1600, 30_000, 150_000, 10, 3_000_000)
+_STEPS_PER_PHOTO = 25
+_FEWEST_GAUSSIANS = 5_000
+_AMPLE_BYTES_PER_GAUSSIAN = 4_000  # several times the parameters, their gradients and the optimiser's state
+
+
+def resolve(
+    config: TrainConfig, dataset: Dataset, device: torch.device | str = "cpu", ranks: int = 1
+) -> Settings:
+    """Fill in whatever `config` leaves open, to suit the dataset and the device."""
+    config, device = config.completed(), torch.device(device)
+    capacity = _CPU if device.type == "cpu" else _GPU
+    max_size = config.max_size or _max_size(dataset, config.downscale, capacity)
+    steps = config.steps or _steps(dataset, capacity)
+    start = _init(config, dataset, device)
+    budget = config.budget or len(start or ()) or _budget(dataset.with_max_size(max_size), capacity, device)
+    background = _background(config, dataset, start)
+    spread = exposure_spread(dataset) if config.exposure == "auto" else None
+    if config.strategy in ("score", "gsplat-mcmc"):
+        _check_room(budget, config.sh_degree, device)
+    strategy = _score_strategy(config, budget)
+    return Settings(
+        steps=steps,
+        budget=budget,
+        max_size=max_size,
+        seed=config.seed,
+        strategy=config.strategy,
+        **{name: strategy[name] for name in SCORE_FLAGS},
+        optimizer=config.optimizer,
+        schedule=config.schedule,
+        opacity_head=_opacity_head(config),
+        views_per_step=config.views_per_step or ranks,
+        aggregator=config.aggregator,
+        sh_degree=config.sh_degree,
+        sh_keep=config.sh_keep,
+        init=None if config.init is None else str(config.init.resolve()),
+        background=background,
+        exposure=(spread or 0) > UNSTEADY if config.exposure == "auto" else config.exposure == "on",
+        exposure_spread=spread,
+        refine_poses=config.refine_poses,
+        tuning=tuning_for(
+            config.strategy,
+            steps,
+            max_size,
+            config.tuning,
+            trained=start is not None,
+            plain=background is not None,
+        ),
+        strategy_fields={name: strategy[name] for name in stored_strategy_fields()},
+    )
+
+
+def stored_strategy_fields() -> list[str]:
+    """The names in `Settings.strategy_fields`."""
+    return [f.name for f in fields(ScoreStrategy) if f.init and f.name not in _SET_BY_THE_TRAINER]
+
+
+def explain(config: TrainConfig, settings: Settings, dataset: Dataset) -> list[str]:
+    """Sentences on what `resolve` chose by itself, and on flags that do nothing."""
+    notes = []
+    sized = {"steps": config.steps, "budget": config.budget, "max_size": config.max_size or config.downscale}
+    if config.init is not None:
+        del sized["budget"]  # the file's count
+    if chosen := [f"{flag(name)} {getattr(settings, name)}" for name, given in sized.items() if not given]:
+        notes.append(f"Chose {' '.join(chosen)} for this device and {len(dataset.train):,} training photos.")
+    if config.background == "auto" and settings.background is not None:
+        notes.append(
+            f"The background is plain, so the run has --background {background_name(settings.background)} "
+            "and the result holds the subject alone. --background none turns that off."
+        )
+    if config.exposure == "auto" and settings.exposure:
+        notes.append(
+            f"The photos disagree about the same points by {settings.exposure_spread:.0%}, so each gets a "
+            "learned colour correction. Judge the result by its corrected PSNR. --exposure off prevents it."
+        )
+    idle = [flag(name) for name in SCORE_FLAGS if getattr(config, name) is not None]
+    if idle and settings.strategy != "score":
+        notes.append(f"--strategy {settings.strategy} does not use {', '.join(idle)}.")
+    if config.importance and (settings.strategy, settings.score) != ("score", "importance"):
+        notes.append("With this strategy and score, --importance only measures the subject's PSNR.")
+    if settings.views_per_step == 1 and "aggregator" in config.given():
+        notes.append("--aggregator has no effect with one view a step; see --views-per-step.")
+    if settings.steps < len(dataset.train):
+        notes.append(f"{settings.steps:,} steps will not show all {len(dataset.train):,} training photos.")
+    return notes
+
+
+def _init(config: TrainConfig, dataset: Dataset, device: torch.device) -> Splats | None:
+    if config.init is None:
+        return None
+    splats = read_init(config.init)
+    if len(splats) > (most := most_gaussians(device, config.sh_degree)):
+        raise InputError(
+            f"--init {config.init} has {len(splats):,} Gaussians, but this device trains fewer than "
+            f"{most:,}. Lower --sh-degree, or crop the file with `splat-densify export --crop`."
+        )
+    if config.strategy in ("none", "gsplat-mcmc") and len(splats) > (config.budget or len(splats)):
+        raise InputError(
+            f"--init {config.init} has {len(splats):,} Gaussians, and --strategy {config.strategy} cannot "
+            f"shrink it to --budget {config.budget}. Use --strategy score."
+        )
+    check_init(config.init, splats, dataset)
+    return splats
+
+
+def _background(config: TrainConfig, dataset: Dataset, start: Splats | None) -> Color | None:
+    if config.background != "auto":
+        return parse_background(config.background)
+    return start.background if start is not None and any(start.background) else plain_background(dataset)
+
+
+def _max_size(dataset: Dataset, downscale: int | None, capacity: _Capacity) -> int:
+    if downscale:  # halves round up, as in the images_2 and images_4 folders of Mip-NeRF 360
+        longest = max(max(view.lens.width, view.lens.height) for view in dataset.views)
+        return max((2 * longest + downscale) // (2 * downscale), 1)
+    return min(capacity.max_size, max(max(view.size(None)) for view in dataset.views))
+
+
+def _steps(dataset: Dataset, capacity: _Capacity) -> int:
+    steps = round(_STEPS_PER_PHOTO * len(dataset.train), -2)
+    return min(max(steps, capacity.fewest_steps), capacity.most_steps)
+
+
+def _budget(dataset: Dataset, capacity: _Capacity, device: torch.device) -> int:
+    """Photos overlap, so the surface that they show grows more slowly than their number."""
+    pixels = sum(dataset.cameras[i].width * dataset.cameras[i].height for i in dataset.train)
+    budget = pixels / math.sqrt(len(dataset.train)) / capacity.pixels_per_gaussian
+    budget = min(budget, total_bytes(device) / _AMPLE_BYTES_PER_GAUSSIAN)
+    return min(max(round(int(budget), -3), _FEWEST_GAUSSIANS), capacity.most_gaussians)
+
+
+def _check_room(budget: int, sh_degree: int, device: torch.device) -> None:
+    """Refuse now a budget that the strategy would grow towards until memory runs out."""
+    if budget > (most := most_gaussians(device, sh_degree)):
+        raise InputError(
+            f"--budget {budget} cannot fit: the device's {total_bytes(device) / 2**30:.1f} GiB "
+            f"hold fewer than {most:,} Gaussians in training. Lower the budget or --sh-degree."
+        )
+
+
+def _score_strategy(config: TrainConfig, budget: int) -> dict[str, Any]:
+    """The fields of a `ScoreStrategy` with the user's choices, and its own defaults spelled out."""
+    given = {name: value for name in SCORE_FLAGS if (value := getattr(config, name)) is not None}
+    values = asdict(ScoreStrategy(budget=budget))
+    if config.init is not None:  # it has been sifted already, and a short run would not make up for the loss
+        values["recycle"] = 0.0
+    if config.importance is not None:
+        values |= {"score": "importance", "alpha": None}
+    elif config.score == "importance":
+        raise InputError("--score importance needs masks of the subject. Give their folder as --importance.")
+    values |= given
+    score = None if values["score"] == "none" else values["score"]
+    if values["alpha"] is None:
+        values["alpha"] = NAMED_SCORES[score].alpha
+    return values | {"score": score or "none"}
+
+
+def _opacity_head(config: TrainConfig) -> bool:
+    baseline = config.strategy.startswith("gsplat-")
+    if baseline and config.opacity_head:
+        raise InputError(
+            f"--strategy {config.strategy} reads opacities without the head, so it would prune and reset the "
+            "wrong Gaussians. Leave out --opacity-head."
+        )
+    return not baseline if config.opacity_head is None else config.opacity_head

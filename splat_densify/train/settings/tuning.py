@@ -1,0 +1,150 @@
+"""The trainer's tuned numbers: the method's, and those of its loss and of gsplat's strategies.
+
+Points in time are shares of the run. Lengths are shares of the scene's extent (see `frame.py`).
+A new field needs an entry in `upgrade.OLD_VALUES`, so that older checkpoints resume as they began.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, get_type_hints
+
+from splat_densify.densify import ScoreStrategy
+from splat_densify.errors import InputError
+from splat_densify.method.tuning import MethodTuning, haste_of
+from splat_densify.train.config import StrategyName
+from splat_densify.values import typed_table
+
+_STANDARD_SIZE = 1300
+_COARSE_FROM = 400  # pixels. Smaller photos take too little of a step's time for halving them to pay
+
+
+@dataclass(frozen=True)
+class Tuning(MethodTuning):
+    """The defaults are those of the `score` strategy in a 30,000-step run; `tuning_for` adapts them."""
+
+    # The loss. `alpha_weight` is for photos with alpha. The penalties multiply the mean opacity and scale.
+    ssim_weight: float = 0.2
+    alpha_weight: float = 0.5
+    # The weight of `solidity.DepthTerm`, and that of the alpha where a photo shows a plain background.
+    depth_weight: float = 0.1
+    empty_weight: float = 0.02
+    opacity_penalty: float = 0.0
+    scale_penalty: float = 0.0
+    # Whether a pass over the photos alternates between unlike cameras; see `order.py`.
+    spread_views: bool = True
+    # Until `coarse_until`, photos have half their size.
+    coarse_until: float = 0.5
+    # The steps of a photo's gains and of its camera's turn, in radians, at one visit. Both decay to the share
+    # `correction_decay` by the end.
+    exposure_rate: float = 0.06
+    poses_rate: float = 1e-3
+    poses_start: float = 0.1
+    correction_decay: float = 0.05
+    # `sh_keep` chooses its non-zero coefficients at `sparsify_at`.
+    sparsify_at: float = 0.8
+
+    # Refinement. Gaussians larger than `prune_above` are pruned after `prune_large_after` by gsplat's
+    # default strategy, and after the first opacity reset by `score`.
+    grow_gradient: float = 8e-4
+    duplicate_below: float = 0.01
+    prune_opacity: float = 0.005
+    prune_above: float = 0.1
+    prune_large_after: float = 0.1
+    mcmc_noise: float = 5e5
+    backdrop: float = ScoreStrategy.backdrop
+    fade: float = ScoreStrategy.fade
+
+
+def tuning_for(
+    strategy: StrategyName,
+    steps: int,
+    max_size: int,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    trained: bool = False,
+    plain: bool = False,
+) -> Tuning:
+    """The numbers for a strategy and a run of `steps` views at `max_size` pixels, with `overrides` on top.
+
+    `trained`: the run starts from a trained model. `plain`: the photos have a plain background.
+    """
+    tuning = _for_strategy(Tuning.for_length(steps), strategy, haste_of(steps), max_size)
+    tuning = tuning.with_spaced_rounds(steps)
+    if trained:
+        tuning = tuning.for_trained_start()
+    if trained or max_size < _COARSE_FROM:
+        tuning = replace(tuning, coarse_until=0.0)
+    if plain:
+        tuning = replace(tuning, backdrop=0.0)
+    changes = typed_table(overrides or {}, get_type_hints(Tuning), "[tuning]")
+    for name, value in changes.items():
+        _check(name, value)
+    tuning = replace(tuning, **changes)
+    if tuning.refine_start >= tuning.refine_stop:
+        raise InputError(
+            f"In [tuning], refine_start ({tuning.refine_start:g}) must come before refine_stop "
+            f"({tuning.refine_stop:g}). For no refinement at all, use --strategy none."
+        )
+    return tuning
+
+
+def _for_strategy(tuning: Tuning, strategy: StrategyName, haste: float, max_size: int) -> Tuning:
+    """gsplat's strategies get its trainer's settings above 15,000 steps, and tuned ones in shorter runs."""
+    standard = haste < 2
+    if strategy in ("gsplat-default", "gsplat-absgrad"):
+        threshold = 2e-4 if strategy == "gsplat-default" else 8e-4
+        tuning = replace(tuning, refine_start=min(haste / 60, 0.05), refine_every=min(haste / 300, 1 / 40))
+        tuning = replace(tuning, start_share=0.6)  # it has no cap, so a larger start only adds to its count
+        if standard:
+            return replace(tuning, refine_stop=0.5, grow_gradient=threshold, opacity_reset_every=0.1)
+        # gsplat's screen gradients take half the image as their unit of length, and come out larger in small
+        # photos. A short run recovers neither from opacity resets nor from losing its large Gaussians.
+        threshold *= max(_STANDARD_SIZE / max_size, 1) ** 1.4
+        return replace(tuning, grow_gradient=threshold, prune_large_after=1.0)
+    if strategy == "gsplat-mcmc":
+        tuning = replace(
+            tuning,
+            start_share=0.95,  # it grows by only 5% a round
+            refine_start=min(haste / 60, 0.05),
+            refine_every=min(haste / 300, 0.008),
+            opacity_penalty=max(0.01 / haste, 0.001),
+            scale_penalty=max(0.01 / haste, 0.001),
+            mcmc_noise=tuning.mcmc_noise * Tuning.means_rate / tuning.means_rate,
+        )
+        if standard:
+            return replace(tuning, start_scale=0.1, refine_stop=5 / 6)
+        noise = 0.06 * tuning.mcmc_noise
+        return replace(tuning, start_share=1.0, refine_stop=0.7, mcmc_noise=noise, prune_opacity=0.03)
+    return tuning
+
+
+_BELOW_ONE = ("start_opacity", "rmsprop_alpha", "prune_opacity")
+_AT_MOST_ONE = (
+    *("means_decay", "decay", "rate_reset_at", "rate_rewind", "rmsprop_warmup", "start_share"),
+    *("ssim_weight", "sparsify_at", "refine_start", "refine_stop", "refine_every", "average_last"),
+    *("axes_power", "coarse_until", "poses_start", "correction_decay"),
+)
+_POSITIVE = (
+    "means_decay",
+    "decay",
+    "correction_decay",
+    "triangle_legs",
+    "start_scale",
+    "head_start",
+    "extent_min",
+    "extent_max",
+)
+
+
+def _check(name: str, value: float) -> None:
+    if name in _BELOW_ONE and not 0 < value < 1:
+        rule = "above 0 and below 1"
+    elif name in _POSITIVE and value <= 0:
+        rule = "above 0"
+    elif name in _AT_MOST_ONE and value > 1:
+        rule = "at most 1"
+    elif value < 0:
+        rule = "at least 0"
+    else:
+        return
+    raise InputError(f"{name!r} in [tuning] is {value}, but it must be {rule}.")

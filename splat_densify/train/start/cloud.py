@@ -1,0 +1,80 @@
+"""The Gaussians that a run starts from."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+from splat_densify.color import SH_C0
+from splat_densify.data.capture.geometry import FEWEST_POINTS
+from splat_densify.data.dataset import Dataset
+from splat_densify.train.frame import Frame
+from splat_densify.train.model import from_splats
+from splat_densify.train.start.init import read_init
+
+if TYPE_CHECKING:
+    from splat_densify.train.settings import Settings
+
+_MOST_RANDOM_POINTS = 100_000
+_FARTHEST = 1000  # viewing distances from the nearest camera; beyond it a point is a failed triangulation
+_WIDEST = 0.1  # radians at the nearest camera, so that a lone point does not start as a screen-filling blob
+
+
+def start_parameters(dataset: Dataset, frame: Frame, settings: "Settings") -> dict[str, torch.Tensor]:
+    """Round Gaussians on the dataset's points, under gsplat's names, in local coordinates.
+
+    A cloud is thinned to its share of the budget, so that there is room to grow. One of fewer than
+    `FEWEST_POINTS` points is filled up with random ones inside the cameras' view. With `--init`, they are
+    that file's Gaussians instead.
+    """
+    if settings.init is not None:
+        splats = read_init(Path(settings.init)).with_sh_degree(settings.sh_degree)
+        return from_splats(splats, frame, torch.device("cpu"))
+    rng = np.random.default_rng(settings.seed)
+    tuning = settings.tuning
+    share = 1.0 if settings.strategy == "none" else tuning.start_share
+    wanted = max(round(settings.budget * share), 1)
+    cameras = KDTree(frame.to_local(np.array([camera.center for camera in dataset.cameras])))
+
+    points, colors = frame.to_local(dataset.points), dataset.colors
+    chosen = np.flatnonzero(cameras.query(points, distance_upper_bound=_FARTHEST)[0] < _FARTHEST)
+    if len(chosen) > wanted:
+        chosen = np.sort(rng.choice(chosen, wanted, replace=False))
+    points, colors = points[chosen], colors[chosen] / 255
+    if len(points) < min(FEWEST_POINTS, wanted):
+        extra = _points_in_view(dataset, frame, min(wanted, _MOST_RANDOM_POINTS) - len(points), rng)
+        points, colors = np.vstack([points, extra]), np.vstack([colors, np.full_like(extra, 0.5)])
+
+    scales = np.minimum(_spacing(points), _WIDEST * cameras.query(points)[0])
+    count = len(points)
+    arrays = {
+        "means": points,
+        "scales": np.log(np.maximum(scales, 1e-6) * tuning.start_scale)[:, None].repeat(3, 1),
+        "quats": rng.normal(size=(count, 4)),
+        "opacities": np.full(count, math.log(tuning.start_opacity / (1 - tuning.start_opacity))),
+        "sh0": (colors[:, None] - 0.5) / SH_C0,
+        "shN": np.zeros((count, (settings.sh_degree + 1) ** 2 - 1, 3), np.float32),
+    }
+    arrays["quats"] /= np.linalg.norm(arrays["quats"], axis=1, keepdims=True)
+    return {name: torch.from_numpy(np.ascontiguousarray(a, np.float32)) for name, a in arrays.items()}
+
+
+def _spacing(points: np.ndarray) -> np.ndarray:
+    """Root mean square distance to the three nearest neighbours; infinite where there are fewer."""
+    distances, _ = KDTree(points).query(points, k=4)
+    return np.sqrt(np.mean(distances[:, 1:] ** 2, axis=1))
+
+
+def _points_in_view(dataset: Dataset, frame: Frame, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Points behind random pixels of random training photos, from half to twice the viewing distance."""
+    cameras = [dataset.cameras[i] for i in dataset.train]
+    which = rng.integers(len(cameras), size=count)
+    sizes = np.array([(camera.width, camera.height) for camera in cameras])
+    pixels = np.column_stack([rng.random((count, 2)) * sizes[which], np.ones(count)])
+    unproject = np.array([camera.world_to_camera[:3, :3].T @ np.linalg.inv(camera.K) for camera in cameras])
+    origins = frame.to_local(np.array([camera.center for camera in cameras]))
+    depths = 2.0 ** rng.uniform(-1, 1, (count, 1))
+    return origins[which] + depths * np.einsum("nij,nj->ni", unproject[which], pixels)

@@ -1,0 +1,1 @@
+"""The strategies that the trainer can drive: ours, gsplat's and none."""

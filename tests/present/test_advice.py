@@ -1,0 +1,80 @@
+import json
+import shlex
+from dataclasses import replace
+from functools import wraps
+
+import pytest
+
+from splat_densify.cli import inspect, train
+from splat_densify.present.report.advice import Run, advise
+from splat_densify.train.events import Progress
+
+
+@pytest.fixture
+def advice(scored):
+    """The commands, by their titles, for a well-trained run with some figures changed."""
+    started, finished = scored
+    started = replace(started, settings=replace(started.settings, steps=1000))
+    config = json.loads((finished.out / "config.json").read_text()) | {"steps": 1000}
+
+    def commands(curve=(20, 25, 26, 26), psnrs=(26, 26, 26), given=None, stored=None, **figures):
+        history = [Progress(250 * step, 0.1, 100, 1, {}, psnr) for step, psnr in enumerate(curve, 1)]
+        photos = {f"{index}.png": {"psnr": psnr} for index, psnr in enumerate(psnrs)}
+        usual = {"psnr": 26, "peak_gaussians": 100, "gaussians": 100, "max_size": 48, "photos": photos}
+        ended = replace(finished, metrics=usual | figures, history=history)
+        run = Run(started, ended, 500, config | (stored or {}), given or {})
+        return {item.title: item.command for item in advise(run)}
+
+    return commands
+
+
+def test_a_sound_run_is_only_told_how_to_share(advice):
+    assert list(advice()) == ["Share it"]
+    assert (
+        "--crop auto" in advice(solidity=0.97)["Share it"]
+        and "--crop" not in advice(solidity=0.7)["Share it"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("figures", "flags"),
+    [
+        ({"curve": (20, 24, 25, 26)}, "--steps 2000"),
+        ({"curve": (20, 27, 26, 25), "peak_gaussians": 500}, "--sh-degree 1"),
+        ({"peak_gaussians": 500}, "--budget 1000"),
+        ({"max_size": 16}, "--max-size 32"),
+        ({"psnr": None, "curve": (), "psnrs": ()}, "--test-every 8"),
+        ({"psnr_corrected": 28}, "--exposure on"),
+        ({"psnrs": (26, 20, 27)}, "--refine-poses"),
+        ({"psnrs": (26, 20, 27), "refine_poses": True}, " inspect "),
+        ({"gaussians": 10**6}, "--budget 150000"),
+    ],
+)
+def test_each_figure_gets_its_own_advice_with_real_flags(advice, cli, monkeypatch, figures, flags):
+    first, _ = advice(**figures).values()
+    assert flags in first
+    for command in train, inspect:
+        monkeypatch.setattr(command, "run", wraps(command.run)(lambda *_, **__: None))
+    assert cli(*shlex.split(first)[1:])[0] == 0
+
+
+def test_a_correction_that_was_on_is_not_advised(advice):
+    assert list(advice(psnr_corrected=28, exposure=True)) == ["Share it"]
+
+
+def test_a_command_repeats_the_run_but_for_its_change(advice, cli, scored, monkeypatch):
+    stored = {"sh_keep": 0.25, "skip_missing": True, "masks": "/my masks; $HOME"}
+    given = {"resume": True, "opacity_head": False, "alpha": 2.5, "budget": 500}
+    command = advice(peak_gaussians=500, stored=stored, given=given)["Allow more Gaussians"]
+    seen = []
+    monkeypatch.setattr(train, "run", wraps(train.run)(lambda config, *_, **__: seen.append(config)))
+    assert cli(*shlex.split(command)[1:])[0] == 0
+    (config,) = seen
+    assert (config.budget, config.steps, config.test_every, config.sh_keep) == (1000, 1000, 2, 0.25)
+    assert (config.skip_missing, config.resume, config.opacity_head, config.alpha) == (
+        True,
+        False,
+        False,
+        2.5,
+    )
+    assert (str(config.masks), config.out) == (stored["masks"], scored[1].out.with_name("my run-finer"))
