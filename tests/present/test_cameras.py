@@ -50,17 +50,17 @@ def test_a_levelled_file_takes_no_cameras(tiny_run, tiny_dataset):
 @pytest.mark.parametrize(
     "change", [{"fx": 0}, {"rotation": [[0] * 3] * 3}, {"position": [1, None, 2]}, {"width": "x"}]
 )
-def test_a_damaged_list_is_ignored_with_a_warning(tmp_path, capsys, change):
+def test_a_damaged_list_is_ignored_with_a_warning(tmp_path, caplog, change):
     write_cameras(tmp_path, orbit(TILT), np.zeros(3))
     (tmp_path / "cameras.json").write_text(
         json.dumps([json.loads((tmp_path / "cameras.json").read_text())[0] | change])
     )
     assert find_cameras(tmp_path / "splats.ply", SPLATS) == []
-    assert "cannot be read as a list of cameras" in capsys.readouterr().err
+    assert "cannot be read as a list of cameras" in caplog.text
 
 
 @pytest.mark.parametrize("text", ["{", "[]", "{}", '{"dataset": "gone", "model": null, "test_every": 8}'])
-def test_a_config_that_leads_nowhere_costs_only_the_cameras(text, tmp_path, capsys):
+def test_a_config_that_leads_nowhere_costs_only_the_cameras(text, tmp_path, caplog):
     (tmp_path / "config.json").write_text(text)
     assert training_cameras(tmp_path / "config.json") == []
-    assert "leads to no dataset" in capsys.readouterr().err
+    assert "leads to no dataset" in caplog.text
