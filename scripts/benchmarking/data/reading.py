@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import tyro
 
 from splat_densify.data.capture.colmap import open_model
 from splat_densify.data.capture.colmap.binary import write_model
@@ -51,7 +50,3 @@ def table_row(folder: Path, options: DatasetOptions) -> str:
 def timed(work: Callable[[], Result]) -> tuple[Result, float]:
     start = time.process_time()
     return work(), time.process_time() - start
-
-
-if __name__ == "__main__":
-    tyro.cli(main)

@@ -1,8 +1,8 @@
 """Our CUDA step beside a plain gsplat step. With a GPU it times both; without one it counts their work.
 
-python scripts/benchmark_gpu.py GARDEN
-python scripts/benchmark_gpu.py GARDEN --parts plain-run
-python scripts/benchmark_gpu.py GARDEN --parts our-run
+python scripts/benchmark.py gpu GARDEN
+python scripts/benchmark.py gpu GARDEN --parts plain-run
+python scripts/benchmark.py gpu GARDEN --parts our-run
 """
 
 import sys
@@ -14,9 +14,9 @@ from typing import Literal
 
 import torch
 import tyro
-from benchmarking import gpu_runs, gpu_steps
-from benchmarking.runs import markdown
 
+from benchmarking.gpu import runs, steps
+from benchmarking.runs import markdown
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.errors import InputError
 from splat_densify.train.device import cuda_problem
@@ -62,43 +62,35 @@ def main(options: Options) -> None:
     if "counts" in parts:
         if torch.cuda.is_available():
             raise InputError("Counting emulates a GPU, so hide the real one: set CUDA_VISIBLE_DEVICES=-1.")
-        print(counts(dataset, device, options))
+        print(counted(dataset, device, options))
         return
     paths = ", ".join(f"{operation.name}: {operation.path(device).kind}" for operation in OPERATIONS)
     print(f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}. {paths}.\n", flush=True)
     if "step" in parts:
-        views = gpu_steps.ResizedFeed(dataset, device, options.size)
-        views.preload(range(gpu_steps.GROWING_STEPS))
-        model = gpu_steps.grown(dataset, views, device, options.gaussians)
-        print(gpu_steps.timings(gpu_steps.contenders(dataset, views, device, model)) + "\n", flush=True)
-    rows = gpu_runs.plain_run(dataset, device, deadline, options.progress) if "plain-run" in parts else []
+        views = steps.ResizedFeed(dataset, device, options.size)
+        views.preload(range(steps.GROWING_STEPS))
+        model = steps.grown(dataset, views, device, options.gaussians)
+        print(steps.timings(steps.contenders(dataset, views, device, model)) + "\n", flush=True)
+    rows = runs.plain_run(dataset, device, deadline, options.progress) if "plain-run" in parts else []
     for seed in range(options.seeds if "our-run" in parts else 0):
-        rows.append(gpu_runs.our_run(dataset, device, options.steps, options.budget, seed))
+        rows.append(runs.our_run(dataset, device, options.steps, options.budget, seed))
     if rows:
-        print("\n" + markdown(gpu_runs.HEADER, rows))
+        print("\n" + markdown(runs.HEADER, rows))
 
 
-def counts(dataset: Dataset, device: torch.device, options: Options) -> str:
+def counted(dataset: Dataset, device: torch.device, options: Options) -> str:
     """Only shapes matter here, so the start cloud is repeated up to the count."""
-    sys.path.append(str(Path(__file__).resolve().parents[1]))  # the emulation is part of the tests
-    from benchmarking import gpu_counts
-
+    sys.path.append(str(Path(__file__).resolve().parents[3]))  # the emulation is part of the tests
     import tests.cuda.emulation as emulation
+    from benchmarking.gpu import counts
 
     if obstacle := emulation.obstacle() or (
         None if find_spec("triton") else "Triton is missing: pip install triton"
     ):
         raise InputError(f"Nothing can be counted, because {obstacle}.")
     emulation.install()
-    start = start_parameters(dataset, frame_of(dataset), gpu_steps.settings_for(dataset, device))
+    start = start_parameters(dataset, frame_of(dataset), steps.settings_for(dataset, device))
     rows = torch.arange(options.gaussians) % len(start["means"])
-    views = gpu_steps.ResizedFeed(dataset, device, options.size)
-    builders = gpu_steps.contenders(dataset, views, device, {name: t[rows] for name, t in start.items()})
-    return f"No GPU ran this: these are counts, not timings.\n\n{gpu_counts.counts(builders, device)}"
-
-
-if __name__ == "__main__":
-    try:
-        main(tyro.cli(Options, config=(tyro.conf.FlagCreatePairsOff,)))
-    except InputError as error:
-        sys.exit(f"error: {error}")
+    views = steps.ResizedFeed(dataset, device, options.size)
+    builders = steps.contenders(dataset, views, device, {name: t[rows] for name, t in start.items()})
+    return f"No GPU ran this: these are counts, not timings.\n\n{counts.counts(builders, device)}"

@@ -1,6 +1,6 @@
 """The strategy's own cost beside gsplat's DefaultStrategy: per-step hooks, one round, and its memory peak.
 
-    python scripts/benchmark_strategy.py [--gaussians N] [--device cuda]
+    python scripts/benchmark.py strategy [--gaussians N] [--device cuda]
 
 The model is synthetic: SH degree 3, Adam, a third of it in view. Both strategies start from the same
 statistics and end on the same count; ScoreStrategy does its scoring and recycling on top.
@@ -16,7 +16,6 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import torch
-import tyro
 from gsplat.strategy import DefaultStrategy
 
 from splat_densify import ScoreStrategy
@@ -122,7 +121,3 @@ def main(gaussians: int = 1_000_000, device: str = "cpu", repeats: int = 3) -> N
     for name, runs in costs.items():
         hooks, whole_round, peak, count = (median(column) for column in zip(*runs, strict=True))
         print(f"| {name} | {hooks:.2f} | {whole_round:.0f} | {peak:.0f} | {count:,.0f} |")
-
-
-if __name__ == "__main__":
-    tyro.cli(main)

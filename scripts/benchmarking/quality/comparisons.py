@@ -48,7 +48,7 @@ class Seeds(NamedTuple):
 def standard_recipe(scene: str) -> Flags:
     for recipe, scenes in RECIPES.items():
         if scene.lower() in scenes:
-            return {"recipe": Path(__file__).resolve().parents[2] / "scenes" / f"{recipe}.toml"}
+            return {"recipe": Path(__file__).resolve().parents[3] / "scenes" / f"{recipe}.toml"}
     known = ", ".join(name for scenes in RECIPES.values() for name in scenes)
     raise InputError(f"--standard has no recipe for the scene {scene}. It knows {known}.")
 

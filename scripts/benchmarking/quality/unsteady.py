@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from benchmarking.comparisons import at_equal_count
+from benchmarking.quality.comparisons import at_equal_count
 from benchmarking.runs import Flags, Runner, each, markdown
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.data.posed import write_posed_model

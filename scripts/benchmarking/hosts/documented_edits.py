@@ -5,7 +5,7 @@ from pathlib import Path
 
 from splat_densify.errors import InputError
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "plugging-in.md"
+PAGE = Path(__file__).resolve().parents[3] / "docs" / "plugging-in.md"
 # For each script, the headings under which an edit's diffs stand, in the order in which they apply.
 EDITS = {
     "simple_trainer.py": {"none": (), "strategy": ("The strategy alone",), "method": ("The whole method",)},

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarking.plain_gsplat import PlainTrainer
+from benchmarking.gpu.plain_gsplat import PlainTrainer
 from benchmarking.runs import markdown
 from splat_densify.data.dataset import Dataset
 from splat_densify.train.config import TrainConfig

@@ -3,7 +3,7 @@
 import math
 from statistics import fmean, stdev
 
-from benchmarking.comparisons import ABSGRAD, START_BUDGET, at_equal_count
+from benchmarking.quality.comparisons import ABSGRAD, START_BUDGET, at_equal_count
 from benchmarking.runs import UNCAPPED, Flags, Runner, each, markdown, mean, merged
 
 CONTROLS: dict[str, Flags] = {"alpha 0": {"alpha": 0.0}, "a random score": {"score": "random"}}

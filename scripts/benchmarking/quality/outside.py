@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarking.comparisons import at_equal_count
+from benchmarking.quality.comparisons import at_equal_count
 from benchmarking.runs import Flags, Runner, each
 from splat_densify.data.dataset import load_dataset
 from splat_densify.data.options import DatasetOptions

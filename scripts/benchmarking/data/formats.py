@@ -7,8 +7,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import tyro
-
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.splats.export import export_splats
@@ -69,10 +67,3 @@ def measure(ply: Path, photos: Dataset, reader: str) -> Iterator[tuple[str, ...]
             data, scores = file.read_bytes(), evaluate(splats, photos)
             sizes = (f"{len(form) / 1e6:.2f}" for form in (data, gzip.compress(data, compresslevel=6)))
             yield *model, ending, f"{len(splats):,}", *sizes, f"{scores['psnr']:.2f}", f"{scores['ssim']:.4f}"
-
-
-if __name__ == "__main__":
-    try:
-        tyro.cli(main)
-    except InputError as error:
-        raise SystemExit(f"error: {error}") from None

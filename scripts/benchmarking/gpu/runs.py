@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from benchmarking.gpu_steps import OURS, PLAIN, seconds, settings_for
-from benchmarking.plain_gsplat import EARLY_STEPS, STEPS, PlainTrainer, plain_start
+from benchmarking.gpu.plain_gsplat import EARLY_STEPS, STEPS, PlainTrainer, plain_start
+from benchmarking.gpu.steps import OURS, PLAIN, seconds, settings_for
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.splats import Splats
 from splat_densify.errors import InputError

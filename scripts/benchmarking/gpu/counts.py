@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import tests.cuda.emulation as emulation
-from benchmarking.gpu_steps import PLAIN, Step
+from benchmarking.gpu.steps import PLAIN, Step
 from benchmarking.runs import markdown
 from splat_densify.kernels.paths import Path, load
 from splat_densify.train.operations import OPERATIONS

@@ -1,6 +1,6 @@
 """Runs an example trainer of a gsplat checkout, with an edit from the manual. The checkout is not changed.
 
-usage: python -m benchmarking.gsplat_host CHECKOUT SCRIPT EDIT cpu|cuda SEED ARGS... [budget=N]
+usage: python -m benchmarking.hosts.gsplat_host CHECKOUT SCRIPT EDIT cpu|cuda SEED ARGS... [budget=N]
 
 EDIT is none, strategy or method. `budget=N` goes into it, for the 2DGS trainer, which has no such flag.
 The trainer's flags, start, loop, optimisers, strategies, evaluation and files are the checkout's own. On the
@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from benchmarking.documented_edits import edited, patched
+from benchmarking.hosts.documented_edits import edited, patched
 
 
 def main(checkout: str, name: str, edit: str, device: str, seed: str, *arguments: str) -> None:
@@ -30,7 +30,7 @@ def main(checkout: str, name: str, edit: str, device: str, seed: str, *arguments
         backend = sys.modules["gsplat.cuda._backend"] = ModuleType("_backend")
         vars(backend)["_C"] = None  # as without a toolkit. gsplat 1.6 would compile on import
 
-    from benchmarking import stand_ins  # from here on, gsplat is the checkout's
+    from benchmarking.hosts import stand_ins  # from here on, gsplat is the checkout's
     from splat_densify.kernels.threads import reserve_cores
     from splat_densify.train.strategies.mcmc import cpu_helpers
 
@@ -40,7 +40,7 @@ def main(checkout: str, name: str, edit: str, device: str, seed: str, *arguments
     if arguments and arguments[-1].startswith("budget="):
         source, arguments = source.replace("budget=1_000_000", arguments[-1]), arguments[:-1]
     source = re.sub(r"\w+\.render_traj\(.*", "pass", source)
-    source = source.replace("from fused_ssim import", "from benchmarking.stand_ins import ssim as")
+    source = source.replace("from fused_ssim import", "from benchmarking.hosts.stand_ins import ssim as")
     if device == "cpu":
         source = _on_cpu(source, stand_ins)
     sys.argv = [name, *arguments]

@@ -1,17 +1,16 @@
 """Picture quality in gsplat's own trainer, on the CPU. Writes tables.md; run it again to resume.
 
-python scripts/benchmark_hosts.py GSPLAT_CHECKOUT SCENES --out out/hosts
+python scripts/benchmark.py hosts GSPLAT_CHECKOUT SCENES --out out/hosts
 """
 
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 import tyro
-from benchmarking.hosts import COMMAND, METHOD, Trial
-from benchmarking.runs import Metrics, markdown, mean
 
+from benchmarking.hosts.trial import COMMAND, METHOD, Trial
+from benchmarking.runs import Metrics, markdown, mean
 from splat_densify.data.dataset import load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
@@ -71,10 +70,3 @@ def tables(results: Results) -> str:
     gaps = zip(results, means(METHOD, "psnr"), means(COMMAND, "psnr"), strict=True)
     listed = ", ".join(f"{scene} {host - command:+.2f}" for scene, host, command in gaps)
     return "\n\n".join([*parts, f"The five-line edit against the command, in dB: {listed}.\n"])
-
-
-if __name__ == "__main__":
-    try:
-        main(tyro.cli(Options))
-    except InputError as error:
-        sys.exit(f"error: {error}")

@@ -1,12 +1,11 @@
 """The speed of a whole training step on the CPU: render, loss, gradients and optimiser. Use a quiet machine.
 
-python scripts/benchmark_speed.py CALITERRA --opensplat PATH/TO/opensplat
-python scripts/benchmark_speed.py GARDEN --parts growth
+python scripts/benchmark.py speed CALITERRA --opensplat PATH/TO/opensplat
+python scripts/benchmark.py speed GARDEN --parts growth
 """
 
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -22,10 +21,9 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-import tyro
-from benchmarking.runs import markdown
 from PIL import Image
 
+from benchmarking.runs import markdown
 from splat_densify.data.capture.colmap import open_model
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.errors import InputError
@@ -249,10 +247,3 @@ def main(
     }
     for part in parts:
         print(makers[part](), end="\n\n", flush=True)
-
-
-if __name__ == "__main__":
-    try:
-        tyro.cli(main)
-    except InputError as error:
-        sys.exit(f"error: {error}")

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarking.documented_edits import edited
+from benchmarking.hosts.documented_edits import edited
 from benchmarking.runs import Metrics, Runner
 from splat_densify.data.capture.colmap.binary import write_model
 from splat_densify.data.capture.lenses import Lens
@@ -95,9 +95,9 @@ class Trial:
             return runner.run("command", flags | _PLAIN)
 
     def _run(self, words: list[str], log: Path) -> None:
-        paths = [str(Path(__file__).resolve().parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        paths = [str(Path(__file__).resolve().parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "TQDM_DISABLE": "1"}
-        command = [sys.executable, "-m", "benchmarking.gsplat_host", str(self.checkout), *words]
+        command = [sys.executable, "-m", "benchmarking.hosts.gsplat_host", str(self.checkout), *words]
         with log.open("w") as file:
             print(*words, file=file, flush=True)
             if subprocess.call(command, env=environment, stdout=file, stderr=file):

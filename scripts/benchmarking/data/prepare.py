@@ -6,9 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import tyro
 from benchmarking.runs import Runner, markdown, mean
-
 from splat_densify.data.capture.colmap.binary import write_model
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.data.prepare.pipeline import prepare
@@ -76,7 +74,3 @@ def write_with_the_same_test_photos(dataset: Dataset, given: Dataset, ours: Data
         if view.shot.name not in unscored and not link.exists():
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(view.picture.path.resolve())
-
-
-if __name__ == "__main__":
-    tyro.cli(main)

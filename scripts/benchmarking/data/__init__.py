@@ -1,0 +1,1 @@
+"""What goes into a run and what comes out: preparing, reading and export formats."""

@@ -1,0 +1,1 @@
+"""Our CUDA training beside plain gsplat's."""

@@ -1,0 +1,1 @@
+"""Picture quality of whole training runs, against gsplat's strategies and against our own variants."""

@@ -1,0 +1,1 @@
+"""The time and memory of a training step, and of the strategy alone."""
