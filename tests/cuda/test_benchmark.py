@@ -14,7 +14,7 @@ from splat_densify.data.demo import write_demo_dataset
 @pytest.fixture
 def runs(monkeypatch):
     monkeypatch.setattr(sys, "path", [str(Path(__file__).parents[2] / "scripts"), *sys.path])
-    module = import_module("benchmarking.gpu_runs")
+    module = import_module("benchmarking.gpu.runs")
     for name, value in {"_STEPS_AT_A_TIME": 2, "EARLY_STEPS": 2, "STEPS": 6}.items():
         monkeypatch.setattr(module, name, value)
     return module

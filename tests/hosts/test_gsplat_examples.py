@@ -10,7 +10,7 @@ import pytest
 import torch
 from plyfile import PlyData
 
-from scripts.benchmarking.documented_edits import EDITS, diff_under, patched
+from scripts.benchmarking.hosts.documented_edits import EDITS, diff_under, patched
 from splat_densify.data.demo import write_demo_dataset
 from splat_densify.errors import InputError
 from tests.cuda.emulation import python_module
@@ -41,7 +41,7 @@ def run(tmp_path_factory, device):
     def run(script, edit, flags, preset="default"):
         """The folder of the results, and what was printed."""
         out = tmp_path_factory.mktemp("run")
-        command = [*python_module("benchmarking.gsplat_host"), checkout, script, edit, device, "0"]
+        command = [*python_module("benchmarking.hosts.gsplat_host"), checkout, script, edit, device, "0"]
         command += [preset, "--save-ply"] if script == THREE_D else []
         command += ["--data-dir", data, "--data-factor", "1", "--result-dir", out, "--disable-viewer"]
         command += ["--max-steps", str(STEPS), "--eval-steps", "1", str(STEPS), *flags.split()]
