@@ -19,6 +19,7 @@ from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
 from splat_densify.train.events import Finished, Interrupted
 from splat_densify.train.ranks import ALONE, LostContact, Ranks
+from splat_densify.train.ranks.meeting import join_ranks
 from splat_densify.train.run import train
 from splat_densify.train.settings import resolve
 from splat_densify.train.trainer import Trainer
@@ -191,6 +192,26 @@ def test_ranks_with_different_flags_are_refused_before_anything_is_written(pair,
 def test_only_a_failure_to_communicate_is_lost_contact(error, lost):
     with pytest.raises(LostContact if lost else RuntimeError), Ranks(0, 2).contact():
         raise error
+
+
+@pytest.mark.parametrize(
+    ("has_nccl", "fails", "calls"),
+    [(True, False, ["nccl", "left"]), (True, True, ["nccl"]), (False, True, ["gloo", "left"])],
+)
+def test_gpus_talk_over_gloo_without_nccl_and_a_failing_rank_never_waits_in_nccl(
+    monkeypatch, has_nccl, fails, calls
+):
+    """NCCL needs GPUs, so this only follows the calls."""
+    made = []
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(dist, "is_nccl_available", lambda: has_nccl)
+    monkeypatch.setattr(dist, "rendezvous", lambda url: iter([(dist.HashStore(), 0, 1)]))
+    monkeypatch.setattr(dist, "init_process_group", lambda backend, **_: made.append(backend))
+    monkeypatch.setattr(dist, "destroy_process_group", lambda: made.append("left"))
+    with pytest.raises(InputError) if fails else nullcontext(), join_ranks(torch.device("cuda")):
+        if fails:
+            raise InputError("a.png has changed.")
+    assert made == calls
 
 
 def trouble_on_one(rank, tiny, folder, ports):

@@ -16,14 +16,14 @@ _meetings = itertools.count()
 
 @contextmanager
 def join_ranks(device: torch.device) -> Iterator[Ranks]:
-    """Join the process group that torchrun's variables describe: NCCL if every rank has a GPU, else gloo."""
+    """Join the process group that torchrun's variables describe: NCCL if every rank can, else gloo."""
     if dist.is_available() and dist.is_initialized():
         yield Ranks(dist.get_rank(), dist.get_world_size())
     elif int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield ALONE
     else:
         try:
-            store, ranks = _meet(device)
+            store, backend, ranks = _meet(device)
         except (ValueError, RuntimeError) as error:
             raise InputError(
                 f"WORLD_SIZE is set, but the ranks cannot meet: {gist(error)}. "
@@ -32,21 +32,26 @@ def join_ranks(device: torch.device) -> Iterator[Ranks]:
         try:
             with _relaying_failure(store, ranks):
                 yield ranks
-        finally:
-            dist.destroy_process_group()
+        except BaseException:
+            # Leaving a gloo group tells the other ranks at once. Leaving an NCCL group waits for the exchange
+            # that they are in, so the error would never be printed. There, torchrun ends them when we exit.
+            if backend == "gloo":
+                dist.destroy_process_group()
+            raise
+        dist.destroy_process_group()
 
 
-def _meet(device: torch.device) -> tuple["dist.Store", Ranks]:
-    """Ranks that chose different back ends would wait for each other, so they compare their devices first."""
+def _meet(device: torch.device) -> tuple["dist.Store", str, Ranks]:
+    """Ranks that chose different back ends would wait for each other, so they compare their choices first."""
     shared, index, count = next(dist.rendezvous("env://"))
     # torchrun's store can outlive a run, and the keys of an earlier one must not be read.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     store = dist.PrefixStore(f"splat-densify/{attempt}/{next(_meetings)}", shared)
-    store.set(f"device/{index}", device.type)
-    kinds = {store.get(f"device/{other}") for other in range(count)}
-    backend = "nccl" if kinds == {b"cuda"} else "gloo"
+    store.set(f"backend/{index}", "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo")
+    choices = {store.get(f"backend/{other}") for other in range(count)}
+    backend = "nccl" if choices == {b"nccl"} else "gloo"
     dist.init_process_group(backend, store=dist.PrefixStore("group", store), rank=index, world_size=count)
-    return store, Ranks(index, count)
+    return store, backend, Ranks(index, count)
 
 
 @contextmanager
