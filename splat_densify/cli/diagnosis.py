@@ -4,11 +4,14 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
+
+_FIRST_CUDA_ON_PYPI = 13  # NVIDIA's wheels for CUDA 12 hold the assembler, but not nvcc
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Machine:
     compiler: str | None
     prebuilt: bool
     """Whether gsplat came with its extension compiled."""
+    pip_home: str | None = None
+    """The CUDA_HOME of the toolkit, if that is the one from pip."""
+    python_headers: bool = True
+    linux: bool = True
 
 
 @dataclass(frozen=True)
@@ -40,9 +47,12 @@ def examine() -> Machine:
     """Look, without loading or compiling gsplat's extension."""
     import torch
 
+    from splat_densify.kernels.extension import is_prebuilt
+    from splat_densify.kernels.toolkit import cuda_home, nvcc, pip_toolkit
+
     gpus = _output("nvidia-smi", "--query-gpu=driver_version,name,memory.total", "--format=csv,noheader")
-    release = re.search(r"release (\d+\.\d+)", _output(_nvcc(), "--version"))
-    extension = find_spec("gsplat.csrc")
+    release = re.search(r"release (\d+\.\d+)", _output(nvcc() or "nvcc", "--version"))
+    from_pip = pip_toolkit()
     return Machine(
         driver="; ".join(dict.fromkeys(gpus.splitlines())) or None,
         torch_version=str(torch.__version__),
@@ -50,7 +60,10 @@ def examine() -> Machine:
         torch_sees_gpu=torch.cuda.is_available(),
         toolkit=release[1] if release else None,
         compiler=shutil.which("cl" if os.name == "nt" else os.environ.get("CXX", "c++")),
-        prebuilt=extension is not None and extension.origin is not None,
+        prebuilt=is_prebuilt(),
+        pip_home=str(cuda_home(from_pip)) if from_pip else None,
+        python_headers=Path(sysconfig.get_path("include"), "Python.h").is_file(),
+        linux=sys.platform == "linux",
     )
 
 
@@ -62,7 +75,7 @@ def diagnose(machine: Machine) -> Iterator[Finding]:
         yield Finding("CUDA toolkit", "skipped", "not needed with a prebuilt gsplat")
         yield Finding("gsplat extension", "ok", "prebuilt")
         return
-    tools = _toolkit(machine), _compiler(machine)
+    tools = _toolkit(machine), _compiler(machine), _headers(machine)
     yield from tools
     if machine.torch_cuda and all(tool.state == "ok" for tool in tools):
         yield Finding("gsplat extension", "ok", "compiles itself on first use")
@@ -90,15 +103,26 @@ def _torch(machine: Machine) -> Finding:
 
 
 def _toolkit(machine: Machine) -> Finding:
-    wanted = f" {machine.torch_cuda}" if machine.torch_cuda else ""
-    advice = f"Install the CUDA toolkit{wanted}, and point CUDA_HOME at it."
     if machine.toolkit is None:
-        return Finding("CUDA toolkit", "missing", "no nvcc", advice)
+        return Finding("CUDA toolkit", "missing", "no nvcc", _how_to_get_a_toolkit(machine))
     if machine.torch_cuda and machine.toolkit.split(".")[0] != machine.torch_cuda.split(".")[0]:
-        return Finding(
-            "CUDA toolkit", "missing", f"nvcc {machine.toolkit} does not match PyTorch's CUDA", advice
-        )
+        detail = f"nvcc {machine.toolkit} does not match PyTorch's CUDA"
+        return Finding("CUDA toolkit", "missing", detail, _how_to_get_a_toolkit(machine))
+    if machine.pip_home:
+        advice = f"Other programs that use gsplat need\nCUDA_HOME={machine.pip_home}"
+        return Finding("CUDA toolkit", "ok", f"nvcc {machine.toolkit}, from pip", advice)
     return Finding("CUDA toolkit", "ok", f"nvcc {machine.toolkit}")
+
+
+def _how_to_get_a_toolkit(machine: Machine) -> str:
+    wanted = f" {machine.torch_cuda}" if machine.torch_cuda else ""
+    from_nvidia = f"Install the CUDA toolkit{wanted}, and point CUDA_HOME at it."
+    if not machine.linux:
+        return from_nvidia
+    with_pip = 'run this in the folder of splat-densify:\npip install ".[cuda]"'
+    if machine.torch_cuda and int(machine.torch_cuda.split(".")[0]) >= _FIRST_CUDA_ON_PYPI:
+        return f"Leave CUDA_HOME unset, and {with_pip}"
+    return f"{from_nvidia} Or install a PyTorch for CUDA {_FIRST_CUDA_ON_PYPI}, and {with_pip}"
 
 
 def _compiler(machine: Machine) -> Finding:
@@ -109,11 +133,10 @@ def _compiler(machine: Machine) -> Finding:
     )
 
 
-def _nvcc() -> str:
-    """Where torch looks for it."""
-    if home := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
-        return str(Path(home, "bin", "nvcc"))
-    return shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
+def _headers(machine: Machine) -> Finding:
+    if machine.python_headers:
+        return Finding("Python headers", "ok", "found")
+    return Finding("Python headers", "missing", "no Python.h", "Install them; Debian calls them python3-dev.")
 
 
 def _output(*command: str) -> str:

@@ -3,7 +3,6 @@
 import platform
 import textwrap
 import warnings
-from importlib.metadata import version
 
 from splat_densify import __version__
 from splat_densify.cli.console import say
@@ -18,8 +17,10 @@ def run() -> int:
     It also shows whether each fused operation runs in Triton, in Numba or in plain torch.
     The exit status is 0 if this machine can train, on whichever device.
     """
+    from splat_densify.kernels.extension import gsplat_version
+
     say(
-        f"splat-densify {__version__}, gsplat {version('gsplat')}, "
+        f"splat-densify {__version__}, gsplat {gsplat_version()}, "
         f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n"
     )
     machine = examine()
@@ -66,11 +67,12 @@ def _show_paths(kind: str) -> None:
 
     say(f"\nFused operations on {'CUDA' if kind == 'cuda' else 'the CPU'}.\n")
     device = torch.empty(0, device=kind).device
+    width = max(len(operation.name) for operation in OPERATIONS) + 2
     for operation in OPERATIONS:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the reason is printed here
             path = operation.path(device)
-        _print(Finding(operation.name, "missing" if path.reason else "ok", path.kind, path.reason))
+        _print(Finding(operation.name, "missing" if path.reason else "ok", path.kind, path.reason), width)
 
 
 def _gist(message: str) -> str:
@@ -80,7 +82,8 @@ def _gist(message: str) -> str:
     return "\n".join(line.strip()[:200] for line in [first, *errors[:1]])
 
 
-def _print(finding: Finding) -> None:
-    say(f"  {finding.state:<9}{finding.subject:<18}{finding.detail}", style=_STYLES[finding.state])
+def _print(finding: Finding, width: int = 18) -> None:
+    say(f"  {finding.state:<9}{finding.subject:<{width}}{finding.detail}", style=_STYLES[finding.state])
     for line in finding.advice.splitlines():
-        say(textwrap.fill(line, 80, initial_indent=" " * 29, subsequent_indent=" " * 29))
+        lines = textwrap.wrap(line, 51, break_long_words=False, break_on_hyphens=False)  # paths stay whole
+        say(textwrap.indent("\n".join(lines), " " * 29))

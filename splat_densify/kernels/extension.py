@@ -90,7 +90,7 @@ def _building() -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError, NotImplementedError):  # a prebuilt gsplat needs neither the folder nor a lock
             build_root().mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(build_root() / "gsplat_extension.lock"))
+            stack.enter_context(FileLock(build_root() / "gsplat_build.lock"))
         if not is_prebuilt():
             stack.enter_context(tools_from_pip())
         yield

@@ -11,8 +11,6 @@ from pathlib import Path
 
 import torch
 
-FIRST_CUDA = 13  # the wheels for CUDA 12 hold the assembler, but not nvcc
-
 
 def build_root() -> Path:
     """The folder under which torch builds extensions."""
@@ -32,6 +30,13 @@ def pip_toolkit() -> Path | None:
     folder = Path(str(nvcc.locate_file(f"nvidia/cu{torch.version.cuda.split('.')[0]}")))
     # Other packages bring nvcc without the headers of CUB.
     return folder if (folder / "bin/nvcc").is_file() and (folder / "include/cccl").is_dir() else None
+
+
+def nvcc() -> str | None:
+    """The compiler that a build would use."""
+    if home := pip_toolkit() or os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
+        return shutil.which("nvcc", path=Path(home, "bin"))
+    return shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
 
 
 def cuda_home(toolkit: Path) -> Path:

@@ -1,14 +1,12 @@
 """Choosing where to train, and saying why."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 import torch
-from filelock import FileLock
 
 from splat_densify.errors import InputError
+from splat_densify.kernels.extension import import_gsplat, is_prebuilt
+from splat_densify.kernels.toolkit import nvcc
 from splat_densify.render import rasterization
 from splat_densify.train.config import DeviceName
 
@@ -16,6 +14,7 @@ from splat_densify.train.config import DeviceName
 def choose_device(name: DeviceName) -> tuple[torch.device, str]:
     """The device, and a sentence that gives the reason. Under torchrun, each local rank gets its own GPU."""
     if name == "cpu":
+        import_gsplat(for_gpu=False)
         return torch.device("cpu"), "Using the CPU, as asked."
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     problem = cuda_problem(device)
@@ -38,29 +37,15 @@ def cuda_problem(device: torch.device | None = None) -> str | None:
     if processes > torch.cuda.device_count():
         return f"this machine has fewer GPUs than its {processes} processes"
     try:
-        with _one_build_at_a_time():
-            trial_render(device)
+        trial_render(device)
     except Exception as error:  # a missing or failed build of gsplat's extension can raise anything
+        if not is_prebuilt() and nvcc() is None:
+            return (
+                "gsplat cannot compile its kernels without a CUDA toolkit (`splat-densify doctor` names one)"
+            )
         detail = str(error).strip().partition("\n")[0][:200]
         return f"gsplat's CUDA extension failed a trial render ({type(error).__name__}: {detail})"
     return None
-
-
-@contextmanager
-def _one_build_at_a_time() -> Iterator[None]:
-    """gsplat builds its extension on first use, and starts by deleting what another process is building.
-
-    The lock lies beside torch's build folders, so it covers every process that shares them. The system frees
-    it when its holder dies.
-    """
-    from torch.utils.cpp_extension import get_default_build_root
-
-    folder = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or get_default_build_root())
-    with ExitStack() as stack:
-        with suppress(OSError, NotImplementedError):  # a prebuilt gsplat needs neither the folder nor a lock
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(folder / "gsplat_build.lock"))
-        yield
 
 
 def trial_render(device: torch.device | str) -> None:

@@ -30,6 +30,7 @@ READY = Machine(
         ({"toolkit": None}, ["CUDA toolkit", "gsplat extension"]),
         ({"toolkit": "11.8"}, ["CUDA toolkit", "gsplat extension"]),
         ({"compiler": None}, ["C++ compiler", "gsplat extension"]),
+        ({"python_headers": False}, ["Python headers", "gsplat extension"]),
         ({"toolkit": None, "compiler": None, "prebuilt": True}, []),
     ],
 )
@@ -37,6 +38,27 @@ def test_each_gap_is_named_with_advice(change, missing):
     findings = [finding for finding in diagnose(replace(READY, **change)) if finding.state == "missing"]
     assert [finding.subject for finding in findings] == missing
     assert all(finding.advice for finding in findings)
+
+
+@pytest.mark.parametrize(
+    ("change", "extra", "from_nvidia"),
+    [
+        ({"torch_cuda": "13.0"}, True, False),
+        ({}, True, True),
+        ({"torch_cuda": "13.0", "linux": False}, False, True),
+    ],
+)
+@pytest.mark.parametrize("toolkit", [None, "11.8"])
+def test_the_extra_is_named_where_it_can_supply_the_toolkit(toolkit, change, extra, from_nvidia):
+    findings = diagnose(replace(READY, toolkit=toolkit, **change))
+    (advice,) = (finding.advice for finding in findings if finding.subject == "CUDA toolkit")
+    assert ('pip install ".[cuda]"' in advice, "Install the CUDA toolkit" in advice) == (extra, from_nvidia)
+
+
+def test_the_home_of_pips_toolkit_is_printed_in_one_piece(cli, monkeypatch):
+    home = "/home/someone/.cache/torch_extensions/a-long-name/cuda_home_85ffeaaa"
+    monkeypatch.setattr(doctor, "examine", lambda: replace(READY, pip_home=home, torch_sees_gpu=False))
+    assert f"CUDA_HOME={home}" in cli("doctor")[1].split()
 
 
 @pytest.mark.skipif(os.name == "nt", reason="uses shell scripts")
@@ -67,6 +89,7 @@ def test_doctor_shows_each_operations_path_and_why_it_is_slow(cli, monkeypatch):
     text = " ".join(cli("doctor")[1].split())
     assert "ok L1 + SSIM Numba" in text
     assert "ok View statistics torch" in text
+    assert "ok RMSprop with anchored colour Numba" in text
     assert "missing RMSprop torch Numba cannot be loaded" in text
 
 

@@ -1,19 +1,9 @@
-import time
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 import torch
 
 from splat_densify.errors import InputError
 from splat_densify.train import device as module
 from splat_densify.train.device import choose_device, trial_render
-
-
-@pytest.fixture(autouse=True)
-def builds(tmp_path, monkeypatch, device):
-    """Keeps the lock out of the user's cache, unless a real GPU needs the extension that is built there."""
-    if device == "cpu":
-        monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "extensions"))
 
 
 @pytest.fixture
@@ -46,6 +36,7 @@ def test_auto_says_why_it_took_the_cpu_and_cuda_refuses(monkeypatch, build, gpus
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(module, "trial_render", broken)
+    monkeypatch.setattr(module, "nvcc", lambda: "nvcc")
     with pytest.raises(InputError, match=reason):
         choose_device("cuda")
     assert choose_device("auto") == (torch.device("cpu"), f"Using the CPU, because {module.cuda_problem()}.")
@@ -56,22 +47,8 @@ def test_too_few_gpus_send_every_local_rank_to_the_cpu(monkeypatch, one_gpu):
     assert "fewer GPUs than its 2 processes" in choose_device("auto")[1]
 
 
-def test_first_renders_take_turns_because_each_may_build_the_extension(monkeypatch, one_gpu):
-    events = []
-
-    def build(device):
-        events.append("start")
-        time.sleep(0.1)
-        events.append("end")
-
-    monkeypatch.setattr(module, "trial_render", build)
-    with ThreadPoolExecutor(3) as pool:  # each opens the lock file itself, as a process would
-        assert list(pool.map(module.cuda_problem, [None] * 3)) == [None] * 3
-    assert events == ["start", "end"] * 3
-
-
-def test_a_build_folder_that_cannot_be_made_does_not_rule_out_the_gpu(monkeypatch, one_gpu, tmp_path):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "file" / "extensions"))
-    monkeypatch.setattr(module, "trial_render", lambda device: None)
-    assert module.cuda_problem() is None
+def test_a_missing_toolkit_is_named_in_place_of_gsplats_error(monkeypatch, one_gpu):
+    monkeypatch.setattr(module, "trial_render", lambda device: None.projection)
+    monkeypatch.setattr(module, "nvcc", lambda: None)
+    monkeypatch.setattr(module, "is_prebuilt", lambda: False)
+    assert "without a CUDA toolkit" in choose_device("auto")[1]
