@@ -115,7 +115,7 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
         masks = match_masks(options.masks, "--masks", photos) or layout.masks
         importance = match_masks(options.importance, "--importance", photos)
         if not (masks or importance):
-            notes += unused_mask_notes(layout.root, names)
+            notes += unused_mask_notes(layout, names)
     held_out = _held_out(names, layout, options.test_every, notes)
     if options.masks and layout.masks:
         notes.append("--masks replaces the dataset's own masks.")

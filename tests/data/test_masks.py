@@ -23,6 +23,10 @@ def masked(root, **options):
         ("x/a.png", MASK),
         ("X/A.PNG", KEEP),
         ("x/a.jpg", MASK),
+        ("x/a.jpg.mask.png", MASK),
+        ("x/a_mask.png", MASK),
+        ("x/A-Mask.tif", MASK),
+        ("x/mask_a.png", MASK),
         ("x/a.png", KEEP.astype(np.uint8)),
         ("x/a.png", KEEP.astype(np.uint16)),
         ("x/a.png", np.dstack([0 * MASK, 0 * MASK, MASK])),
@@ -87,6 +91,17 @@ def test_unusable_masks(tmp_path, name, pixels, message):
 def test_a_photo_is_not_its_own_mask(tmp_path):
     with pytest.raises(InputError, match="no mask for any photo"):
         load_dataset(write_capture(tmp_path), DatasetOptions(masks=tmp_path / "images"))
+
+
+@pytest.mark.parametrize("form", ["{}.png.mask.png", "{}_mask.png", ".mask/{}.png"])
+def test_masks_among_the_photos_are_noted_and_can_be_used(tmp_path, form):
+    masks = [write_capture(tmp_path) / "images" / form.format(letter) for letter in "abc"]
+    for path in masks:
+        save(path, MASK)
+    (note,) = load_dataset(tmp_path).notes
+    assert f"--masks {masks[0].parent} ignores" in note
+    dataset = load_dataset(tmp_path, DatasetOptions(masks=masks[0].parent))
+    assert [view.mask.path for view in dataset.views] == masks and dataset.notes == ()
 
 
 def test_importance_is_needed_for_training_photos_only(tmp_path):

@@ -46,15 +46,15 @@ def write_photos(folder, cameras, **options):
     return folder
 
 
-def write_video(path, images, rotation=0, codec="mpeg4", **settings):
+def write_video(path, images, rotation=0, codec="mpeg4", mirror=False, options=None, **settings):
     import av
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as container:
+    with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate=30)
         stream.width, stream.height = images[0].size
         stream.bit_rate = 20_000_000
-        stream.set_display_rotation(rotation)
+        stream.set_display_rotation(rotation, hflip=mirror)
         for name, value in settings.items():
             setattr(stream.codec_context, name, value)
         for image in images:

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from splat_densify.cli.main import main
 from splat_densify.data.dataset import load_dataset
+from splat_densify.data.options import DatasetOptions
 from splat_densify.data.prepare import pairs
 from splat_densify.data.prepare.pipeline import prepare
 from tests.data.captures import save
@@ -30,6 +31,8 @@ def test_from_the_refusal_to_a_dataset(tmp_path, capfd):
     (photos / "00.jpg").rename(photos / "0 é.jpg")
     save(photos / "elsewhere.jpg", view(HERE, seed=1))
     save(photos / "pocket.png", np.zeros((192, 256, 3), np.uint8))
+    for name in "01.jpg", "pocket.png":
+        save(photos / f"{name}.mask.png", np.tile(np.arange(256) < 200, (192, 1)))
     before = contents(photos)
     assert main(["inspect", str(photos)]) == 1
     assert main(shlex.split(capfd.readouterr().err.splitlines()[-1])[1:]) == 0
@@ -38,9 +41,10 @@ def test_from_the_refusal_to_a_dataset(tmp_path, capfd):
     assert "No overlap with any other photo:\n  elsewhere.jpg" in out and "plain:\n  pocket.png" in out
 
     folder = tmp_path / "my photos-dataset"
-    dataset = load_dataset(folder)
-    assert sorted(path.name for path in folder.iterdir()) == ["images", "sparse"]
-    assert dataset.cameras[0].name == "0 é.jpg" and all("duplicate" in note for note in dataset.notes)
+    dataset = load_dataset(folder, DatasetOptions(masks=folder / "masks"))
+    assert sorted(path.name for path in folder.iterdir()) == ["images", "masks", "sparse"]
+    assert "Copied 1 mask" in out and [path.name for path in (folder / "masks").iterdir()] == ["01.jpg.png"]
+    assert dataset.cameras[0].name == "0 é.jpg" and all("duplicate" in note for note in dataset.notes[1:])
     assert position_error(dataset, [eye for eye, _ in cameras]) < 0.01
     assert dataset.cameras[0].K[0, 0] == pytest.approx(0.8 * 256, rel=0.02)
     assert contents(photos) == before

@@ -24,6 +24,12 @@ def test_shuffled_neighbours_are_found_by_their_looks(vectors):
     assert len(chosen) < len(pairs.all_pairs(COUNT)) / 3
 
 
+def test_a_large_capture_is_searched_by_clusters(vectors, monkeypatch):
+    monkeypatch.setattr(pairs, "_CANDIDATES", 60)
+    compared = sum(len(members) * len(rows) for members, rows in pairs._shelves(vectors, np.arange(COUNT)))
+    assert compared < 0.6 * COUNT**2 and pairs.likely_pairs(STILLS, vectors) >= NEIGHBOURS
+
+
 def test_neighbours_that_all_look_alike_are_found_by_gps():
     blank = pairs.signatures(COUNT, lambda i: np.zeros((0, 32), np.uint8))
     placed = [Still(still.name, 0, (60, 179.999 + 2e-5 * ORDER[i])) for i, still in enumerate(STILLS)]

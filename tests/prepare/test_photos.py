@@ -80,8 +80,10 @@ def test_the_place_is_read(tmp_path):
 
 
 def test_what_cannot_be_used_is_left_out_and_no_name_is_lost(tmp_path):
-    for name in "a.jpg", "b.jpg", "cut.jpg", "a.bmp", "a.tif", ".hidden.png", "masks/a.png", "images_2/a.png":
+    for name in "a.jpg", "b.jpg", "cut.jpg", ".hidden.png", "masks/a.png", "images_2/a.png":
         save(tmp_path / "in" / name, SCENE)
+    save(tmp_path / "in/a.bmp", SCENE.rotate(5))
+    save(tmp_path / "in/a.tif", SCENE.rotate(10))
     save(tmp_path / "in/icon.png", SCENE.resize((16, 16)))
     save(tmp_path / "in/deep.png", np.full((64, 64), 128 * 257, np.uint16))
     (tmp_path / "in/cut.jpg").write_bytes((tmp_path / "in/cut.jpg").read_bytes()[:2000])
@@ -89,3 +91,46 @@ def test_what_cannot_be_used_is_left_out_and_no_name_is_lost(tmp_path):
     assert sorted(stills) == ["a.bmp.jpg", "a.jpg", "a.tif.jpg", "deep.png"]
     assert "cut.jpg cannot be read" in notes and "only 16x16" in notes and "repeated another: b.jpg" in notes
     assert Image.open(tmp_path / "images/deep.png").getpixel((0, 0)) == (128, 128, 128)
+
+
+@pytest.mark.parametrize("suffix", [".jfif", ".JPE"])
+def test_a_jpeg_under_a_rare_extension_is_only_renamed(tmp_path, suffix):
+    save(tmp_path / f"in/a{suffix}", SCENE, format="JPEG")
+    assert list(copied(tmp_path)[0]) == ["a.jpg"]
+    assert (tmp_path / "images/a.jpg").read_bytes() == (tmp_path / f"in/a{suffix}").read_bytes()
+
+
+def test_a_namesake_is_a_copy_only_if_it_shows_the_same_view(tmp_path):
+    save(tmp_path / "in/left/1.png", SCENE)
+    save(tmp_path / "in/graded/1.jpg", SCENE.point(lambda v: 255 * (v / 255) ** 0.6).resize((112, 84)))
+    save(tmp_path / "in/left/1.tif", SCENE.rotate(90, expand=True), exif=tags(orientation=6))
+    save(tmp_path / "in/right/1.png", view(np.array([0.03, 0, 0]), size=(128, 96)))  # a pixel to the side
+    stills, notes = copied(tmp_path)
+    assert list(stills) == ["left/1.png", "right/1.png"]
+    assert "repeated another: graded/1.jpg, left/1.tif" in notes
+
+
+@pytest.mark.parametrize(
+    ("name", "orientation", "stored"),
+    [
+        ("a.jpg.mask.png", 1, lambda keep: keep),
+        ("a_mask.png", 3, lambda keep: np.rot90(keep, 2)),
+        ("masks/a.png", 6, np.rot90),
+        (".mask/a.png", 6, lambda keep: keep),
+        ("dynamic_mask_a.png", 1, np.logical_not),
+    ],
+)
+def test_a_mask_comes_along_and_turns_with_its_photo(tmp_path, name, orientation, stored):
+    keep = np.tile(np.arange(128) < 40, (96, 1))
+    degrees = {1: 0, 3: 180, 6: 90}[orientation]
+    save(tmp_path / "in/a.jpg", SCENE.rotate(degrees, expand=True), exif=tags(orientation=orientation))
+    save(tmp_path / "in" / name, stored(keep))
+    assert list(copied(tmp_path)[0]) == ["a.jpg"]
+    np.testing.assert_array_equal(Image.open(tmp_path / "masks/a.jpg.png"), 255 * keep)
+
+
+def test_a_mask_that_does_not_fit_is_named(tmp_path):
+    save(tmp_path / "in/a.jpg", SCENE)
+    save(tmp_path / "in/a_mask.png", np.ones((64, 64), bool))
+    stills, notes = copied(tmp_path)
+    assert list(stills) == ["a.jpg"] and "a_mask.png is 64x64, which does not fit" in notes

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from splat_densify.data.capture.lenses import Lens
-from splat_densify.data.capture.model import Shot
+from splat_densify.data.capture.model import Layout, Shot
 from splat_densify.data.capture.names import INVERSE_MASK, Folder
 from splat_densify.data.capture.pictures import check_picture, decode_mask
 from splat_densify.data.capture.sources import PhotoSource
@@ -19,6 +19,7 @@ from splat_densify.errors import InputError
 
 _MOST_THREADS = 8
 _PROBLEMS_SHOWN = 20
+_MASKS_SOUGHT = 200  # photos whose masks are looked for when none were asked for
 _COVERAGE_SIZE = (64, 64)
 
 
@@ -50,9 +51,10 @@ def match_masks(folder: Path | None, flag: str, photos: Mapping[str, Path]) -> d
         return {}
     if not folder.is_dir():
         raise InputError(f"{flag} {folder}: there is no such folder.")
-    lookup, masks = Folder(folder), {}
+    lookup, masks, taken = Folder(folder), {}, {photo.resolve() for photo in photos.values()}
     for name, photo in photos.items():
-        path = lookup.find_mask(name) or lookup.find_mask(name[: name.rfind("/") + 1] + photo.name)
+        on_disk = name[: name.rfind("/") + 1] + photo.name
+        path = lookup.find_mask(name, taken) or lookup.find_mask(on_disk, taken)
         if path and not path.samefile(photo):
             masks[name] = path
     if not masks:
@@ -62,11 +64,14 @@ def match_masks(folder: Path | None, flag: str, photos: Mapping[str, Path]) -> d
     return masks
 
 
-def unused_mask_notes(root: Path, names: Sequence[str]) -> list[str]:
-    """For a dataset that is read without masks: a note if a masks/ folder has some for these photos."""
-    for folder in filter(Path.is_dir, sorted(root.glob("[mM]ask*"))):
+def unused_mask_notes(layout: Layout, names: Sequence[str]) -> list[str]:
+    """For a dataset that is read without masks: a note if there are some, in a folder or among the photos."""
+    near = [path for top in (layout.root, layout.photos) for path in sorted(top.glob("*[mM][aA][sS][kK]*"))]
+    for folder in (*filter(Path.is_dir, near), layout.photos):
+        lookup = Folder(folder)
+        find = lookup.find_marked_mask if folder == layout.photos else lookup.find_mask
         with suppress(InputError, OSError):  # what is not used cannot be a reason to refuse
-            if any(map(Folder(folder).find_mask, names)):
+            if any(map(find, names[:: 1 + len(names) // _MASKS_SOUGHT])):
                 place = printable(shlex.quote(str(folder)))
                 return [f"Not used: the masks in {place}. --masks {place} ignores what is black in them."]
     return []

@@ -4,13 +4,16 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
+from splat_densify.data.capture.marks import MAP, MASK, marks, mask_names
 from splat_densify.data.wording import some_of
 from splat_densify.errors import InputError
 
-_SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|webp|bmp|p[pgn]m|avif|jp2|hei[cf]|dng|exr)$", re.IGNORECASE)
+_SUFFIX = re.compile(
+    r"\.(jpe?g|jpe|jf?if|png|tiff?|webp|bmp|p[pgn]m|avif|jp2|hei[cf]|dng|exr)$", re.IGNORECASE
+)
 PHOTO_FOLDER = re.compile(r"images(?:_(\d+))?", re.IGNORECASE)
 INVERSE_MASK = "dynamic_mask_"  # starts the name of an Instant-NGP mask, in which black is what is kept
 
@@ -51,16 +54,32 @@ class Folder:
         found = (self._descend(parts[start:], any_extension) for start in starts)
         return next((path for path in found if path and path.is_file()), None)
 
-    def find_mask(self, name: str) -> Path | None:
-        """The mask of photo a/b.jpg: a/b.jpg.png by COLMAP's rule, else a/b.png, else any picture a/b.*."""
-        short = f"{_SUFFIX.sub('', name)}.png"
-        return self.find(f"{name}.png", any_extension=False) or self.find(short)
+    def find_mask(self, name: str, photos: Container[Path] = ()) -> Path | None:
+        """The mask of photo a/b.jpg, which is none of the resolved paths in `photos`.
+
+        It is a/b.jpg.png by COLMAP's rule, else a/b.png, else a marked name, else any picture a/b.*.
+        """
+        stem = _SUFFIX.sub("", name)
+        lookups = (
+            lambda: self.find(f"{name}.png", any_extension=False),
+            lambda: self.find(f"{stem}.png", any_extension=False),
+            lambda: self.find_marked_mask(name),
+            lambda: self.find(f"{stem}.png"),
+        )
+        return next((path for look in lookups if (path := look()) and path.resolve() not in photos), None)
+
+    def find_marked_mask(self, name: str) -> Path | None:
+        """A mask that says so in its name, as a/b.jpg.mask.png and a/b_mask.png do."""
+        folder, _, file = name.rpartition("/")
+        stem = _SUFFIX.sub("", file)
+        found = (self.find(f"{folder}/{mask}.png") for mask in mask_names(stem, file[len(stem) :]))
+        return next(filter(None, found), None)
 
     def pictures_beside(self, used: Sequence[Path]) -> list[Path]:
-        """The other pictures in the folders that hold `used`."""
+        """The other pictures in the folders that hold `used`, apart from masks and maps."""
         listed = {path for folder in {path.parent for path in used} for path in folder.iterdir()}
         pictures = (path for path in listed - set(used) if is_picture_name(path.name))
-        return sorted(path for path in pictures if not path.name.startswith((".", INVERSE_MASK)))
+        return sorted(p for p in pictures if not (p.name.startswith(".") or {MASK, MAP} & set(marks(p.name))))
 
     def _descend(self, parts: Sequence[str], any_extension: bool) -> Path | None:
         path = self.path

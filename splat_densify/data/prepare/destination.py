@@ -14,7 +14,7 @@ _WORK, _LOCK = ".preparing", ".preparing.lock"
 
 @contextmanager
 def building(out: Path, source: Path) -> Iterator[Path]:
-    """Yield a hidden folder in `out`. If the block ends well, its images/ and sparse/ become the dataset."""
+    """Yield a hidden folder in `out`. If the block ends well, its images/, masks/ and sparse/ move up."""
     if out.resolve().is_relative_to(source.resolve()):
         raise InputError(f"--out {out} lies in {source}, which is never changed. Give a folder beside it.")
     if out.exists() and not out.is_dir():
@@ -32,8 +32,9 @@ def building(out: Path, source: Path) -> Iterator[Path]:
         shutil.rmtree(work, ignore_errors=True)  # left by a process that was killed
         (work / "images").mkdir(parents=True)
         yield work
-        for part in "images", "sparse":
-            (work / part).rename(out / part)
+        for part in "images", "masks", "sparse":
+            if (work / part).exists():
+                (work / part).rename(out / part)
     finally:
         shutil.rmtree(work, ignore_errors=True)
         lock.release()

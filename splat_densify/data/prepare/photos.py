@@ -9,30 +9,39 @@ from pathlib import Path, PurePosixPath
 
 from PIL import ExifTags, Image, ImageOps
 
-from splat_densify.data.capture.footage import Footage
-from splat_densify.data.capture.names import decode_name
-from splat_densify.data.capture.pictures import FORMATS, eight_bit, open_picture, orientation
+from splat_densify.data.capture.footage import HEIF, JPEG, Footage
+from splat_densify.data.capture.names import INVERSE_MASK, decode_name
+from splat_densify.data.capture.pictures import (
+    FORMATS,
+    Picture,
+    decode_mask,
+    eight_bit,
+    open_picture,
+    orientation,
+    same_shape,
+    stored_size,
+)
+from splat_densify.data.prepare.copies import second_copies
 from splat_densify.data.prepare.extra import load
-from splat_densify.data.prepare.stills import Report, Still, save_still
+from splat_densify.data.prepare.stills import Report, Still, mask_path, save_still
 from splat_densify.data.wording import counted, one_per_line, some_of
 from splat_densify.errors import InputError
 
 _TAG = ExifTags.Base
-_HEIF = (".heic", ".heif", ".hif")
 _OPTICS = _TAG.FocalLength, _TAG.FocalLengthIn35mmFilm, _TAG.DigitalZoomRatio, _TAG.LensModel
-_AS_THEY_ARE = {"JPEG": (".jpg", ".jpeg"), "MPO": (".jpg", ".jpeg"), "PNG": (".png",)}
+_AS_THEY_ARE = {"JPEG": JPEG, "MPO": JPEG, "PNG": (".png",)}
 _SMALLEST = 64  # pixels on the shorter side; below it a file is an icon or a thumbnail
 
 
 def copy_photos(footage: Footage, images: Path, notes: list[str], report: Report) -> list[Still]:
-    """Fill `images`. Unreadable files and exact copies are left out, with a note."""
+    """Fill `images`, and masks/ beside it. Unreadable files and copies are left out, with a note."""
     formats: tuple[str, ...] = FORMATS
-    if any(path.suffix.lower() in _HEIF for path in footage.photos):
+    if any(path.suffix.lower() in HEIF for path in footage.photos):
         load("pi_heif", "Reading HEIC photos").register_heif_opener()
         formats = (*FORMATS, "HEIF")
     names = [decode_name(os.fsencode(path.relative_to(footage.folder))) for path in footage.photos]
     reserved, digests = {name.casefold() for name in names}, set()
-    stills, problems, repeated = [], [], []
+    copies, stills, problems, repeated = second_copies(footage.photos, formats), [], [], []
     for done, (path, name) in enumerate(zip(footage.photos, names, strict=True)):
         report("Reading photos", done, len(names))
         try:
@@ -40,12 +49,13 @@ def copy_photos(footage: Footage, images: Path, notes: list[str], report: Report
         except InputError as error:
             problems.append(str(error))
             continue
-        if (digest := hashlib.sha256(path.read_bytes()).digest()) in digests:
+        if (digest := hashlib.sha256(path.read_bytes()).digest()) in digests or path in copies:
             repeated.append(name)
             continue
         digests.add(digest)
         if converted is None:
-            name = _free_name(name, path.suffix.lower(), reserved, images)
+            suffix = path.suffix.lower()
+            name = _free_name(name, suffix if suffix in (".jpeg", ".png") else ".jpg", reserved, images)
             (images / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, images / name)
         else:
@@ -53,6 +63,11 @@ def copy_photos(footage: Footage, images: Path, notes: list[str], report: Report
             name = _free_name(name, ".png" if is_png else ".jpg", reserved, images)
             save_still(converted, images / name)
         stills.append(replace(still, name=name))
+        try:
+            if path in footage.masks:
+                save_still(_upright_mask(footage.masks[path], path, formats), mask_path(images, name))
+        except InputError as error:
+            problems.append(str(error))
     if problems:
         notes.append(f"Left out {counted(len(problems), 'file')}:{one_per_line(problems)}")
     if repeated:
@@ -79,6 +94,20 @@ def _read(path: Path, formats: tuple[str, ...]) -> tuple[Still, Image.Image | No
         converted = eight_bit(ImageOps.exif_transpose(image), path).convert(mode)
         converted.info = {"exif": tags, "icc_profile": profile if image.mode.startswith("RGB") else None}
         return still, converted
+
+
+def _upright_mask(path: Path, photo: Path, formats: tuple[str, ...]) -> Image.Image:
+    """A mask without a rotation tag is taken to lie as its photo is stored, if that shape fits it."""
+    with open_picture(photo, formats) as image:
+        photo_turn, photo_size = orientation(image), stored_size(image)
+    with open_picture(path) as image:
+        turn, size = orientation(image), stored_size(image)
+    if turn == 1 and same_shape(size, photo_size):
+        turn = photo_turn
+    size = size[::-1] if turn > 4 else size
+    if not same_shape(size, photo_size[::-1] if photo_turn > 4 else photo_size):
+        raise InputError(f"The mask {path} is {size[0]}x{size[1]}, which does not fit its photo.")
+    return decode_mask(Picture(path, size, turn, 0, inverse=path.name.startswith(INVERSE_MASK)))
 
 
 def _camera(path: Path, image: Image.Image, turn: int) -> Hashable:

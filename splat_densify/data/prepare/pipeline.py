@@ -1,7 +1,8 @@
 """From photos or video to a COLMAP dataset."""
 
+import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from splat_densify.data.prepare.extra import load_pycolmap
 from splat_densify.data.prepare.pairs import Pair
 from splat_densify.data.prepare.photos import copy_photos
 from splat_densify.data.prepare.sfm import Solver
-from splat_densify.data.prepare.stills import Report, Still
+from splat_densify.data.prepare.stills import Report, Still, mask_path
 from splat_densify.data.prepare.video import take_frames
-from splat_densify.data.wording import counted, printable, some_of
+from splat_densify.data.wording import counted, one_per_line, printable, some_of
 from splat_densify.errors import InputError
 
 
@@ -56,6 +57,12 @@ def prepare(
         for names in left_out.values():
             for name in names:
                 (images / name).unlink()
+                mask_path(images, name).unlink(missing_ok=True)
+        if masked := sum(mask_path(images, name).exists() for name in _names(model)):
+            notes.append(
+                f"Copied {counted(masked, 'mask')}. To ignore what is black in them, train with "
+                f"--masks {printable(shlex.quote(str(out / 'masks')))}."
+            )
         (work / "sparse/0").mkdir(parents=True)
         model.write(work / "sparse/0")
     return Prepared(
@@ -74,16 +81,14 @@ def _checked_footage(source: Path, frames: int | None, notes: list[str]) -> Foot
     if not source.exists():
         raise InputError(f"{printable(source)} does not exist. Give a folder of photos, or a video.")
     footage = find_footage(source)
-    developed = {path.with_suffix("") for path in footage.photos}
-    others = [path.name for path in footage.others if path.with_suffix("") not in developed]
-    if others:
-        notes.append(
-            f"Cannot read {counted(len(others), 'picture')} ({some_of(others)}). Export them as JPEG."
-        )
+    if footage.videos and len(footage.photos) < failures.FEWEST_PHOTOS:  # an app's preview picture
+        unused = {"Too few photos to use in place of the video": [*footage.photos, *footage.masks.values()]}
+        footage = replace(footage, photos=(), left_out=footage.left_out | unused)
+    notes += _left_out_notes(footage, source if source.is_dir() else source.parent)
     if not (footage.photos or footage.videos):
         state = "holds no photos or videos" if source.is_dir() else "is not a video"
         raise InputError(
-            " ".join([f"{printable(source)} {state}. Give a folder of photos, or a video.", *notes])
+            "\n".join([f"{printable(source)} {state}. Give a folder of photos, or a video.", *notes])
         )
     if footage.photos and footage.videos:
         videos = some_of([path.name for path in footage.videos])
@@ -91,6 +96,23 @@ def _checked_footage(source: Path, frames: int | None, notes: list[str]) -> Foot
     if footage.photos and frames is not None:
         raise InputError(f"--frames is for video, but {printable(source)} holds photos. Leave it out.")
     return footage
+
+
+def _left_out_notes(footage: Footage, top: Path) -> list[str]:
+    """Names every file that will not be read, or its folder."""
+    developed, notes = {path.stem for path in footage.photos}, []
+    if unread := [path.name for path in footage.others if path.stem not in developed]:
+        notes.append(
+            f"Cannot read {counted(len(unread), 'picture')} ({some_of(unread)}). Export them as JPEG."
+        )
+    raw = {"Raw files of photos that are used": [path for path in footage.others if path.stem in developed]}
+    lines = []
+    for reason, paths in (footage.left_out | raw).items():
+        by_folder: dict[Path, list[str]] = {}
+        for path in paths:
+            by_folder.setdefault(path.parent, []).append(path.relative_to(top).as_posix())
+        lines += [f"{reason}: {some_of(names)}" for names in by_folder.values()]
+    return [*notes, f"Not used:{one_per_line(lines)}"] if lines else notes
 
 
 def _solve(solver: Solver, fisheye: bool, notes: list[str]) -> tuple[Any, dict[str, list[str]]]:

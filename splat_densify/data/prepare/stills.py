@@ -19,6 +19,11 @@ class Still:
     place: tuple[float, float] | None = None  # latitude and longitude in degrees
 
 
+def mask_path(images: Path, name: str) -> Path:
+    """Where the mask of a still goes, by COLMAP's rule."""
+    return images.with_name("masks") / f"{name}.png"
+
+
 def save_still(image: Image.Image, path: Path) -> None:
     """As a PNG, or as a JPEG that loses next to nothing, with the picture's tags and colour profile."""
     metadata = {key: image.info[key] for key in ("exif", "icc_profile") if image.info.get(key)}

@@ -1,6 +1,7 @@
 """Taking the sharpest frames of a video, evenly spread and upright."""
 
 import os
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -8,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from splat_densify.data.capture.names import decode_name
-from splat_densify.data.prepare.extra import load
+from splat_densify.data.prepare.extra import load_av
 from splat_densify.data.prepare.stills import Report, Still, save_still
 from splat_densify.data.wording import counted, printable
 from splat_densify.errors import InputError
@@ -21,6 +22,7 @@ _PER_SECOND = 3
 _FEWEST, _MOST = 40, 300  # frames taken by default
 _REACH = 0.35  # of a stretch's length, either side of its middle, so that two picks are never neighbours
 _JUDGED_SIZE = 960  # pixels; small enough to average away the sensor's noise
+_WHOLE = 0.98  # of its stated length, for a video not to count as cut short
 _HDR_CURVES = (16, 18)  # PQ and HLG, as ITU-T H.273 numbers them
 
 
@@ -28,7 +30,7 @@ def take_frames(
     videos: Sequence[Path], wanted: int | None, images: Path, notes: list[str], report: Report
 ) -> list[Still]:
     """Fill `images` with about `wanted` frames, shared among the videos by their lengths."""
-    counts, seconds = zip(*map(_length, videos), strict=True)
+    counts, seconds = zip(*(_length(video, notes) for video in videos), strict=True)
     wanted = wanted or min(max(round(_PER_SECOND * sum(seconds)), _FEWEST), _MOST)
     stills = []
     for number, (video, count) in enumerate(zip(videos, counts, strict=True), 1):
@@ -57,7 +59,7 @@ def sharpness(grey: np.ndarray) -> float:
 @contextmanager
 def _opened(video: Path) -> Iterator[Any]:
     """The video's picture stream. FFmpeg gets the open file, and leave to open nothing else."""
-    av = load("av", "Reading video")
+    av = load_av()
     refuse_lfs_pointer(video)
     if video.stat().st_size == 0:
         raise InputError(f"{printable(video)} holds nothing. Copy it again from the camera.")
@@ -77,13 +79,31 @@ def _opened(video: Path) -> Iterator[Any]:
         ) from None
 
 
-def _length(video: Path) -> tuple[int, float]:
+def _length(video: Path, notes: list[str]) -> tuple[int, float]:
     """Frames and seconds. The frames are counted, because many files do not state them."""
     with _opened(video) as stream:
-        count = sum(1 for packet in stream.container.demux(stream) if packet.size and not packet.is_discard)
+        count, times = 0, []
+        for packet in stream.container.demux():  # the sound too, which may run on after the picture
+            count += packet.stream.index == stream.index and packet.size > 0 and not packet.is_discard
+            if (start := packet.dts if packet.pts is None else packet.pts) is not None:
+                times += [float(time * packet.time_base) for time in (start, start + (packet.duration or 0))]
         if count == 0:
             raise InputError(f"{printable(video)} holds no frames. Copy it again from the camera.")
-        return count, count / float(stream.average_rate or stream.guessed_rate or 30)
+        rate = float(stream.average_rate or stream.guessed_rate or 30)
+        stated = _stated_seconds(stream)
+        if times and (held := max(times) - min(*times, 0)) < _WHOLE * stated - 2 / rate:
+            notes.append(
+                f"{printable(video.name)} was cut short: it holds {held:.1f} of its {stated:.1f} seconds, "
+                "and only those are used. Copy it again from the camera to get the rest."
+            )
+        return count, count / rate
+
+
+def _stated_seconds(stream: Any) -> float:
+    """The length in the file's header, or 0. FFmpeg scales that of an AVI to the bytes that are left."""
+    if stream.container.format.name == "avi":
+        return float(stream.frames * stream.time_base)
+    return (stream.container.duration or 0) / 1e6
 
 
 def _sharpest(video: Path, count: int, share: int, notes: list[str]) -> Iterator[tuple[int, Image.Image]]:
@@ -105,7 +125,7 @@ def _sharpest(video: Path, count: int, share: int, notes: list[str]) -> Iterator
 
 def _decoded(stream: Any, video: Path, notes: list[str]) -> Iterator[Any]:
     """Every frame that can be decoded: a damaged stretch does not cost the rest."""
-    av, damaged = load("av", "Reading video"), 0
+    av, damaged = load_av(), 0
     for packet in stream.container.demux(stream):
         try:
             yield from packet.decode()
@@ -121,9 +141,23 @@ def _grey(frame: Any) -> np.ndarray:
     return frame.to_ndarray(width=width, height=height, format="gray", interpolation="AREA")
 
 
+def _tag(frame: Any, name: str) -> bytes | None:
+    """One of FFmpeg's structs about the frame. Before 18.1, PyAV gives none if it does not know them all."""
+    try:
+        return bytes(frame.side_data[name])
+    except (KeyError, ValueError):
+        return None
+
+
 def _upright(frame: Any, pixel_aspect: float) -> Image.Image:
-    """As a player shows it: with square pixels, and turned as the file says."""
+    """As a player shows it: with square pixels, and turned or mirrored as the file says."""
     image = frame.to_image(
         width=round(frame.width * pixel_aspect), height=frame.height, interpolation="BICUBIC"
     )
-    return image.rotate(90 * round(frame.rotation / 90), expand=True)
+    if (matrix := _tag(frame, "DISPLAYMATRIX")) is None:
+        return image.rotate(90 * round(frame.rotation / 90), expand=True)
+    a, b, _, c, d = struct.unpack_from("5i", matrix)  # (x, y) is shown at (ax + cy, bx + dy)
+    if abs(b) > abs(a):
+        image, a, d = image.transpose(Image.Transpose.TRANSPOSE), c, b
+    image = ImageOps.mirror(image) if a < 0 else image
+    return ImageOps.flip(image) if d < 0 else image
