@@ -1,22 +1,22 @@
-"""Finding what was captured, cutting the rest away, and standing it upright."""
+"""Boxes to crop by: finding one around what was captured, and reading and writing one as a flag."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
-from splat_densify.data.splats.moving import moved
-from splat_densify.present.cameras import posed
+from splat_densify.errors import InputError
 from splat_densify.present.framing import depth_ahead, frame, in_view, sample_positions
+from splat_densify.present.levelling import level_at, level_axes
 from splat_densify.train.frame import evenly_spaced
 
 _SAMPLED_CAMERAS = 200
 _REACH = 1.5  # A camera captures what lies within this many times the depth of what it is aimed at.
 _SHARE_OF_VIEWS = 1 / 3
 _STRAYS, _MARGIN = 0.005, 0.05
-_Z_UP_TO_LEVEL = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])  # x right, y down and z ahead, as COLMAP's
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,24 @@ class Box:
     axes: np.ndarray
     low: np.ndarray
     high: np.ndarray
+
+    @classmethod
+    def typed(cls, text: str) -> "Box":
+        """From the value of `--crop`."""
+        try:
+            numbers = [float(word) for word in text.replace(",", " ").split()]
+        except ValueError:
+            numbers = []
+        if len(numbers) != 6 or any(map(math.isnan, numbers)):
+            raise InputError(
+                f"--crop is {text!r}. Give auto, or two corners as six numbers: --crop=-1,-1,-1,1,1,1"
+            )
+        return cls(np.eye(3), *np.sort(np.reshape(numbers, (2, 3)), axis=0))
+
+    def flag(self) -> str:
+        """`--crop` with the corners, to a thousandth of the longest side or better."""
+        digits = max(0, 3 - math.floor(math.log10((self.high - self.low).max() or 1)))
+        return "--crop=" + ",".join(f"{value:.{digits}f}" for value in (*self.low, *self.high))
 
     @property
     def center(self) -> np.ndarray:
@@ -41,14 +59,15 @@ class Box:
         return splats.log_scales.max(axis=1) <= np.log(max((self.high - self.low).max(), 1e-30) / 6)
 
 
-def subject_box(splats: Splats, cameras: Sequence[Camera]) -> Box:
-    """An upright box around the subject or site, facing the first view. At least one position is finite."""
+def subject_box(splats: Splats, cameras: Sequence[Camera], axes: np.ndarray | None = None) -> Box:
+    """A box around the subject or site, upright unless `axes` are given. At least one position is finite."""
     points = sample_positions(splats)
     captured = _captured(points, cameras, splats.offset) if cameras else np.zeros(len(points), bool)
     if not captured.any():  # The Gaussians crowd where the photos showed most.
         distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
         captured = distances <= 2 * np.median(distances)
-    axes = _Z_UP_TO_LEVEL @ frame(splats, cameras).upright()
+    if axes is None:
+        axes = np.eye(3) if splats.levelled else level_axes(frame(splats, cameras).up, cameras)
     low, high = np.quantile(points[captured] @ axes.T, (_STRAYS, 1 - _STRAYS), axis=0)
     margin = _MARGIN * (high - low).max()
     return Box(axes, low - margin, high + margin)
@@ -56,21 +75,8 @@ def subject_box(splats: Splats, cameras: Sequence[Camera]) -> Box:
 
 def level(splats: Splats, cameras: Sequence[Camera], box: Box) -> tuple[Splats, list[Camera], Box]:
     """All three in the axes of `box`, with its centre as the origin. The units stay."""
-    view, origin = frame(splats, cameras), box.center
-    eye, target = (box.axes @ (point - origin) for point in (view.eye, view.target))
-    first_view = *eye.tolist(), *target.tolist(), view.field_of_view
-    poses = (
-        posed(
-            camera.world_to_camera[:3, :3] @ box.axes.T, box.axes @ (camera.center - splats.offset - origin)
-        )
-        for camera in cameras
-    )
     half = (box.high - box.low) / 2
-    return (
-        replace(moved(splats, box.axes, origin), offset=np.zeros(3), first_view=first_view),
-        [replace(camera, world_to_camera=pose) for camera, pose in zip(cameras, poses, strict=True)],
-        Box(np.eye(3), -half, half),
-    )
+    return *level_at(splats, cameras, box.axes, box.center + splats.offset), Box(np.eye(3), -half, half)
 
 
 def _captured(points: np.ndarray, cameras: Sequence[Camera], offset: np.ndarray) -> np.ndarray:

@@ -1,14 +1,15 @@
 """Which way is up in a scene, and from where to look at it first. COLMAP's frame says neither."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
 
-_USUAL_UP = np.array([0.0, -1.0, 0.0])  # COLMAP starts from a photo's own frame, whose y points down.
+USUAL_UP = np.array([0.0, -1.0, 0.0])  # COLMAP starts from a photo's own frame, whose y points down.
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,16 @@ class Framing:
     """The point to orbit around."""
     field_of_view: float
     """Vertical, in radians."""
+    aspect: float = 1.0
+    """The view's width over its height."""
 
     @property
     def distance(self) -> float:
         return float(np.linalg.norm(self.target - self.eye))
+
+    def half_height(self, aspect: float) -> float:
+        """tan(vertical field of view / 2) for a picture of this shape that holds the whole view."""
+        return float(np.tan(self.field_of_view / 2)) * max(1, self.aspect / aspect)
 
     def upright(self) -> np.ndarray:
         """The rotation to axes in which z is up and the first view looks along y."""
@@ -38,25 +45,44 @@ class Framing:
 
 
 def frame(splats: Splats, cameras: Sequence[Camera]) -> Framing:
-    """The view that levelling recorded, or that of one of `cameras`, or one from outside."""
-    if view := splats.first_view:
-        return Framing(_USUAL_UP, np.array(view[:3]), np.array(view[3:6]), view[6])
+    """The view of one of `cameras`, or the one that the file records, or else one of its dense middle."""
+    if view := splats.first_view or (() if cameras else splats.viewpoint):
+        width, height = splats.photo_size or (1, 1)
+        up = np.array(view[7:] or USUAL_UP)
+        return Framing(up, np.array(view[:3]), np.array(view[3:6]), view[6], width / height)
     points = sample_positions(splats)
     if not cameras:
         return _from_outside(points)
-    up = up_direction(cameras)
-    camera = _first_typical(cameras, up, splats.offset + (np.median(points, axis=0) if len(points) else 0))
+    up, (width, height) = up_direction(cameras), usual_size(cameras)
+    alike = [camera for camera in cameras if (camera.width > camera.height) == (width > height)]
+    camera = _first_typical(alike, up, splats.offset + (np.median(points, axis=0) if len(points) else 0))
     _, down, forward = rotation = camera.world_to_camera[:3, :3]
     eye = camera.center - splats.offset
     distance = depth_ahead((points - eye) @ rotation.T)
     # Cameras that circle a subject are aimed at its middle, which is a better pivot than its near side.
-    if (focus := _focus(cameras)) is not None and 0.5 < (focus - camera.center) @ forward / distance < 2:
+    focus = meeting_point(cameras)
+    if focus is not None and 0.5 < (focus - camera.center) @ forward / distance < 2:
         distance = (focus - camera.center) @ forward
     target = eye + distance * forward
     # A vertical view has no heading. Lean it, so that the photo's top stays on top.
     if abs(forward @ up) > 0.99:
         eye = target + distance * _unit(-np.sign(forward @ up) * (up + 0.15 * down))
-    return Framing(up, eye, target, 2 * float(np.arctan(camera.height / 2 / camera.K[1, 1])))
+    angle = 2 * float(np.arctan(camera.height / 2 / camera.K[1, 1]))
+    return Framing(up, eye, target, angle, camera.width / camera.height)
+
+
+def with_first_view(splats: Splats, cameras: Sequence[Camera]) -> Splats:
+    """`splats` with the view that `cameras` give, so that their file opens well without them."""
+    if splats.levelled or not cameras:
+        return splats
+    view = frame(splats, cameras)
+    viewpoint = *view.eye.tolist(), *view.target.tolist(), view.field_of_view, *view.up.tolist()
+    return replace(splats, viewpoint=viewpoint, photo_size=usual_size(cameras))
+
+
+def usual_size(cameras: Sequence[Camera]) -> tuple[int, int]:
+    """The width and height that most photos have."""
+    return Counter((int(camera.width), int(camera.height)) for camera in cameras).most_common(1)[0][0]
 
 
 def up_direction(cameras: Sequence[Camera]) -> np.ndarray:
@@ -72,7 +98,7 @@ def up_direction(cameras: Sequence[Camera]) -> np.ndarray:
     return _unit(up) if np.linalg.norm(up) > 1e-6 else -down[0]
 
 
-def _focus(cameras: Sequence[Camera]) -> np.ndarray | None:
+def meeting_point(cameras: Sequence[Camera]) -> np.ndarray | None:
     """The point nearest to all the cameras' axes, if they come from well apart."""
     across = np.array([np.eye(3) - np.outer(*[camera.world_to_camera[2, :3]] * 2) for camera in cameras])
     if np.linalg.eigvalsh(across.mean(axis=0))[0] < 0.1:
@@ -116,7 +142,7 @@ def _from_outside(points: np.ndarray) -> Framing:
         points = np.zeros((1, 3))
     target = np.median(points, axis=0)
     radius = float(np.quantile(np.linalg.norm(points - target, axis=1), 0.7)) or 1.0
-    return Framing(_USUAL_UP, target + radius * np.array([0.0, -0.7, -2.0]), target, float(np.radians(50)))
+    return Framing(USUAL_UP, target + radius * np.array([0.0, -0.7, -2.0]), target, float(np.radians(50)))
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ def encode_page(
         losses.remarks.append("The page shows each Gaussian in one colour, so reflections do not move.")
     if splats.antialiased:
         losses.remarks.append("The page has no anti-aliased mode, so fine detail will differ.")
-    if not (cameras or splats.levelled):
+    if not (cameras or splats.levelled or splats.viewpoint):
         losses.remarks.append(
             "Without cameras, the page starts from outside and may be tilted. Give --dataset."
         )

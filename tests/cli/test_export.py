@@ -40,7 +40,6 @@ def test_overwrites_only_when_asked(tmp_path):
         ([".", "splats.ply", "--overwrite"], "is the input"),
         (["folder.spz", "out.spz"], "a folder without a splats.ply"),
         (["splats.ply", "out.spz", "--level"], "--level needs cameras"),
-        (["splats.ply", "out.spz", "--dataset=."], "--dataset serves"),
         (["splats.ply", "out.spz", "--crop=1,2,3"], "six numbers"),
         (["splats.ply", "out.spz", "--crop=0,0,0,1,1,nan"], "six numbers"),
         (["splats.ply", "out.spz", "--crop=7,7,7,8,8,8"], "Most of them lie within --crop=-"),

@@ -6,11 +6,12 @@ import torch
 
 from splat_densify.data.splats.harmonics import higher_basis
 from splat_densify.data.splats.moving import moved
-from splat_densify.present.cropping import level, subject_box
+from splat_densify.present.cropping import subject_box
 from splat_densify.present.framing import frame
+from splat_densify.present.levelling import level
 from splat_densify.render import rasterization
 from tests.data.splat_samples import random_splats
-from tests.present.rigs import TILT, balls, orbit, shifted, survey
+from tests.present.rigs import TILT, balls, camera, facing, orbit, shifted, survey
 
 
 def picture(splats, camera):
@@ -30,7 +31,7 @@ def test_levelled_gaussians_look_the_same_from_the_levelled_cameras():
     offset = np.array([4e6, 5e6, 100])
     splats, cameras = random_splats(300, offset=offset), shifted(orbit(TILT), offset)
     splats.means *= 0.4
-    upright, turned, _ = level(splats, cameras, subject_box(splats, cameras))
+    upright, turned = level(splats, cameras)
     for before, after in zip(cameras[::4], turned[::4], strict=True):
         expected = picture(splats, before)
         assert np.mean((picture(upright, after) - expected) ** 2) < 1e-8
@@ -40,10 +41,32 @@ def test_levelled_gaussians_look_the_same_from_the_levelled_cameras():
 def test_levelling_puts_the_subject_at_the_origin_with_minus_y_up_and_keeps_the_first_view():
     post = np.random.default_rng(0).uniform([-0.3, -0.3, -0.5], [0.3, 0.3, 1.5], (500, 3))
     splats, cameras = balls(post @ TILT.T + 20), shifted(orbit(TILT), 20)
-    upright, turned, _ = level(splats, cameras, subject_box(splats, cameras))
-    np.testing.assert_allclose(upright.means[:, 1], 0.5 - post[:, 2], atol=0.05)
+    upright, turned = level(splats, cameras)
+    np.testing.assert_allclose(upright.means[:, 1], -post[:, 2], atol=1e-4)
     assert np.abs(upright.means[:, [0, 2]]).max() < 0.45
     assert min(np.linalg.norm(frame(upright, []).eye - camera.center) for camera in turned) < 1e-6
+
+
+@pytest.mark.parametrize("cameras", [orbit(TILT), orbit(TILT, 90), survey(TILT), facing(TILT)])
+def test_every_run_of_a_dataset_is_levelled_alike(cameras):
+    random, marks = np.random.default_rng(0), np.eye(3)
+    results = []
+    for middle, offset in (-2, 0), (2, 1000):
+        means = np.vstack([marks, random.normal(middle, 1, (200, 3))]) - offset
+        results.append(level(balls(means, offset=offset), cameras)[0].means[:3])
+    np.testing.assert_allclose(*results, atol=1e-3)
+
+
+def test_other_held_out_photos_hardly_move_the_level_coordinates():
+    turns = np.radians(np.arange(0, 360, 5))
+    ring = [camera(TILT, [4 * np.sin(a), -4 * np.cos(a), 2], np.degrees(a), 20) for a in turns]
+    whole, fewer = (level(balls(np.eye(3)), c)[0].means for c in (ring, np.delete(ring, np.s_[::8]).tolist()))
+    np.testing.assert_allclose(whole, fewer, atol=0.01)
+
+
+def test_cameras_that_face_one_way_look_along_z():
+    _, turned = level(balls([[0, 0, 0]]), facing(TILT))
+    np.testing.assert_allclose(turned[0].world_to_camera[:3, :3], np.eye(3), atol=1e-6)
 
 
 @pytest.mark.parametrize("matrix", [TILT, -TILT])

@@ -37,6 +37,8 @@ class Splats:
     first_view: tuple[float, ...] = ()
     # The first view of Gaussians that were not levelled: those seven numbers, and three for the way up.
     viewpoint: tuple[float, ...] = ()
+    # The width and height of the photo that gave either view, which say how wide it is.
+    photo_size: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         for name in _ARRAYS:

@@ -15,6 +15,7 @@ _OFFSET = "splat-densify offset"
 _BACKGROUND = "splat-densify background"
 _LEVELLED = "splat-densify levelled"
 _VIEWPOINT = "splat-densify viewpoint"
+_PHOTO_SIZE = "splat-densify photo-size"
 _ANTIALIASED = "SplatRenderMode: mip"
 # Brush writes the first form, and Postshot the second.
 _RENDER_MODE = re.compile(r"SplatRenderMode\s*:\s*(\w+)|antialiased\s+([01])", re.IGNORECASE)
@@ -27,6 +28,7 @@ def comments_for(splats: Splats) -> list[str]:
         _BACKGROUND: splats.background,
         _LEVELLED: splats.first_view,
         _VIEWPOINT: splats.viewpoint,
+        _PHOTO_SIZE: splats.photo_size,
     }
     comments = [" ".join([key, *map(str, values)]) for key, values in numbers.items() if any(values)]
     return [*comments, _ANTIALIASED] if splats.antialiased else comments
@@ -41,6 +43,7 @@ def with_comments(splats: Splats, path: Path, comments: Sequence[str]) -> Splats
         background=_background(path, comments),
         first_view=_view(path, comments, _LEVELLED, 7),
         viewpoint=_view(path, comments, _VIEWPOINT, 10),
+        photo_size=_photo_size(path, comments),
     )
 
 
@@ -60,6 +63,14 @@ def _background(path: Path, comments: Sequence[str]) -> tuple[int, int, int]:
     if any(value not in range(256) for value in color):
         raise _damaged(path, _BACKGROUND, needs)
     return int(red), int(green), int(blue)
+
+
+def _photo_size(path: Path, comments: Sequence[str]) -> tuple[int, ...]:
+    needs = "a width and a height in pixels"
+    size = _numbers(path, comments, _PHOTO_SIZE, 2, needs)
+    if not all(1 <= side <= 1e6 for side in size):
+        raise _damaged(path, _PHOTO_SIZE, needs)
+    return tuple(map(int, size))
 
 
 def _view(path: Path, comments: Sequence[str], key: str, count: int) -> tuple[float, ...]:

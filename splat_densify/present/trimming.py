@@ -1,0 +1,66 @@
+"""What `export` does to a scene before it writes it: levelling and cropping."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from splat_densify.data.dataset import Camera
+from splat_densify.data.splats import Splats
+from splat_densify.errors import InputError
+from splat_densify.present import levelling
+from splat_densify.present.cropping import Box, subject_box
+from splat_densify.present.framing import sample_positions, with_first_view
+
+
+@dataclass
+class Trimmed:
+    splats: Splats
+    """They record their first view, if there were cameras."""
+    cameras: Sequence[Camera]
+    """In the coordinates of `splats`."""
+    dropped: dict[str, int] = field(default_factory=dict)
+    """How many Gaussians went, by reason."""
+    box: Box | None = None
+    """The automatic box, if it lies along the axes of `splats`, so that a flag can repeat it."""
+
+    def keep(self, rows: np.ndarray, reason: str) -> None:
+        if not rows.all():
+            self.dropped[reason] = int((~rows).sum())
+            self.splats = self.splats.select(rows)
+
+
+def trim(
+    splats: Splats,
+    cameras: Sequence[Camera],
+    source: Path,
+    *,
+    crop: Box | Literal["auto"] | None = None,
+    level: bool = False,
+) -> Trimmed:
+    """A typed box is in the coordinates of the result. `source` names the Gaussians in errors."""
+    if (level or crop == "auto") and not splats.drawable().any():
+        raise InputError(f"{source} holds no Gaussian that can be drawn.")
+    if level and not splats.levelled:
+        if not cameras:
+            raise InputError(f"--level needs cameras, and {source} has none. Give its --dataset.")
+        splats, cameras = levelling.level(splats, cameras)
+    trimmed = Trimmed(with_first_view(splats, cameras), cameras)
+    if isinstance(crop, Box):
+        trimmed.keep(_inside(splats, crop), "outside the crop")
+    elif crop:
+        box = subject_box(splats, cameras)
+        inside = box.holds(splats)
+        trimmed.keep(solid if (solid := inside & box.dwarfs(splats)).any() else inside, "outside the crop")
+        trimmed.box = box if splats.levelled else None
+    return trimmed
+
+
+def _inside(splats: Splats, box: Box) -> np.ndarray:
+    inside = box.holds(splats)
+    if not inside.any() and len(points := sample_positions(splats)):
+        bulk = Box(np.eye(3), *np.quantile(points, (0.05, 0.95), axis=0))
+        raise InputError(f"No Gaussian lies in the box of --crop. Most of them lie within {bulk.flag()}")
+    return inside
