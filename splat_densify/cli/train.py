@@ -80,6 +80,9 @@ def _follow(
     """Show the run's events, and return how it ended: None on the ranks that write nothing."""
     display.activity("Loading the dataset")
     from splat_densify.cli.progress import Status
+    from splat_densify.kernels.extension import import_gsplat
+
+    import_gsplat(for_gpu=config.device != "cpu")  # before the trainer does, since gsplat 1.6 compiles then
     from splat_densify.train.run import train
 
     ending: tuple[Started, Finished] | Interrupted | None = None

@@ -5,11 +5,10 @@ import warnings
 from numbers import Integral
 from typing import Any, get_args
 
-from gsplat.strategy import DefaultStrategy
-
 from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
 from splat_densify.densify.scores import Score, check_needs
 from splat_densify.errors import InputError
+from splat_densify.kernels.upstream import DefaultStrategy
 
 
 def check_fields(strategy: Any) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from gsplat.utils import normalized_quat_to_rotmat
 from torch import Tensor
+
+from splat_densify.kernels.upstream import normalized_quat_to_rotmat
 
 CLASSIC_SHRINK = 1.6
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
-from gsplat.strategy import DefaultStrategy
 from torch import Tensor
 
 from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
@@ -30,6 +29,7 @@ from splat_densify.densify.steps.backdrop import FEWEST, find_backdrop
 from splat_densify.densify.thinning import START_SHARE, thin
 from splat_densify.densify.views import ABSGRAD_RATIO, add_views, retain_gradients
 from splat_densify.errors import InputError
+from splat_densify.kernels.upstream import DefaultStrategy
 
 if TYPE_CHECKING:
     ScoreChoice = ScoreName | Score | None

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
-from gsplat.strategy import DefaultStrategy
-
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
+from splat_densify.kernels.upstream import DefaultStrategy
 from splat_densify.train.settings.resolving import Settings, stored_strategy_fields
 from splat_densify.train.settings.tuning import Tuning
 

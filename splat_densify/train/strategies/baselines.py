@@ -5,11 +5,10 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-from gsplat.strategy import DefaultStrategy, MCMCStrategy
-from gsplat.strategy.ops import reset_opa
 from torch import Tensor
 
 from splat_densify.errors import InputError
+from splat_densify.kernels.upstream import DefaultStrategy, MCMCStrategy, ops
 from splat_densify.train.memory import most_gaussians
 from splat_densify.train.strategies.densifier import Densifier
 from splat_densify.train.strategies.mcmc import cpu_helpers
@@ -53,7 +52,7 @@ class DefaultDensifier(Densifier):
             self._refine(update)
         reset_every = self.settings.update_at(self.settings.tuning.opacity_reset_every)
         if reset_every and update % reset_every == 0 and self.watches(update):
-            reset_opa(self.params, self.optimizers, self.state, 2 * self.strategy.prune_opa)
+            ops.reset_opa(self.params, self.optimizers, self.state, 2 * self.strategy.prune_opa)
 
     def _refine(self, update: int) -> None:
         self._pool()

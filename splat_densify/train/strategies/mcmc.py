@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from gsplat.strategy import mcmc, ops
 from torch import Tensor
 from torch.nn.functional import normalize
+
+from splat_densify.kernels.upstream import mcmc, ops
 
 # The noise gate counts as shut below sigmoid(-14) < 1e-6, which float32 positions barely register.
 _GATE_SHUT = 14
