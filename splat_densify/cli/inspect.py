@@ -81,11 +81,13 @@ def _found(found: "FoundModel") -> dict[str, str]:
 
 def _used(dataset: "Dataset") -> dict[str, str]:
     views, held_out = dataset.views, [dataset.cameras[index].name for index in dataset.test]
+    photos = len({view.picture.path for view in views})
+    noun = "photo" if photos == len(views) else "view"  # a panorama has several
     rows = {
-        "photos": f"{len(views):,} in {dataset.photo_folder}",
+        "photos": f"{photos:,} in {dataset.photo_folder}",
         "sizes": _tally(f"{camera.width}x{camera.height}" for camera in dataset.cameras),
-        "training": counted(len(dataset.train), "photo"),
-        "held out": f"{counted(len(held_out), 'photo')}: {some_of(held_out)}" if held_out else "none",
+        "training": counted(len(dataset.train), noun),
+        "held out": f"{counted(len(held_out), noun)}: {some_of(held_out)}" if held_out else "none",
         "points": f"{len(dataset.points):,}",
     }
     counts = {
@@ -93,4 +95,4 @@ def _used(dataset: "Dataset") -> dict[str, str]:
         "masked": sum(view.mask is not None for view in views),
         "importance": sum(view.importance is not None for view in views),
     }
-    return rows | {label: counted(count, "photo") for label, count in counts.items() if count}
+    return rows | {label: counted(count, noun) for label, count in counts.items() if count}

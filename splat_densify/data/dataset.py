@@ -12,6 +12,7 @@ import numpy as np
 from splat_densify.data.capture.colmap import find_layout
 from splat_densify.data.capture.gathering import (
     check_sources,
+    flat_views,
     match_masks,
     match_photos,
     size_notes,
@@ -52,7 +53,10 @@ class _PhotoCache:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Cameras in name order, their photos on demand, and the start points."""
+    """Cameras in name order, their photos on demand, and the start points.
+
+    A panorama is one shot of the model, but up to six cameras, all on the same side of the split.
+    """
 
     root: Path  # the folder that was given; for a path straight to a model, the one above with the photos
     photo_folder: Path
@@ -126,9 +130,10 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
             f"--importance {options.importance} has no mask for {counted(len(lacking), 'training photo')}. "
             f"Add them, all black where the subject is out of view:{one_per_line(lacking)}"
         )
-    views = check_sources(
+    sources = check_sources(
         [s for s in shots if s.name in photos], model.lenses, photos, masks, importance, notes
     )
+    owners, views = zip(*flat_views(sources, notes), strict=True)
     points, colors = clean_points(*found.points, notes)
     own_points, own_colors = clean_points(model.points, model.colors, []) if found.cloud else (points, colors)
     return Dataset(
@@ -136,11 +141,11 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
         photo_folder=layout.photos,
         model=replace(model, points=own_points, colors=own_colors),
         views=views,
-        train=tuple(i for i, view in enumerate(views) if view.shot.name not in held_out),
-        test=tuple(i for i, view in enumerate(views) if view.shot.name in held_out),
+        train=tuple(i for i, name in enumerate(owners) if name not in held_out),
+        test=tuple(i for i, name in enumerate(owners) if name in held_out),
         points=points,
         colors=colors,
-        notes=(*notes, *size_notes(views), *_geometry_notes(views, points, found.file is not None)),
+        notes=(*notes, *size_notes(sources), *_geometry_notes(views, points, found.file is not None)),
         max_size=options.max_size,
     )
 

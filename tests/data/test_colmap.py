@@ -163,11 +163,11 @@ def test_quaternions_need_not_be_normalised():
 
 def test_an_unsupported_lens_matters_only_if_used(tmp_path):
     model = small_model()
-    model.lenses[2] = Lens("EQUIRECTANGULAR", 64, 32, (64, 32))
+    model.lenses[2] = Lens("SIMPLE_DIVISION", 64, 32, (60, 32, 16, 0))
     write_model(tmp_path, model)
     assert_same_model(open_model(tmp_path).model, model)
     write_model(tmp_path, replace(model, shots=(replace(model.shots[0], lens_id=2),)))
-    with pytest.raises(InputError, match=r"camera 2 .*EQUIRECTANGULAR"):
+    with pytest.raises(InputError, match=r"camera 2 .*SIMPLE_DIVISION"):
         open_model(tmp_path)
 
 

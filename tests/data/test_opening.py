@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from splat_densify.data.capture.colmap.binary import write_model
 from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.dataset import load_dataset
 from splat_densify.data.options import DatasetOptions
@@ -77,13 +76,6 @@ def test_a_model_with_new_poses_finds_the_photos_of_the_old(undistorted, tmp_pat
     for model, photos in (dense / "sparse", dense / "images"), (None, root / "images"):
         write_posed_model(tmp_path / "posed", load_dataset(root, DatasetOptions(model=model)), {})
         assert load_dataset(root, DatasetOptions(model=tmp_path / "posed")).photo_folder == photos
-
-
-def test_a_panorama_is_not_sent_to_the_undistorter(tmp_path):
-    write_model(tmp_path, small_model(lens=Lens("EQUIRECTANGULAR", 64, 32, (64, 32))))
-    with pytest.raises(InputError, match=r"v360.*splat-densify prepare") as caught:
-        load_dataset(tmp_path)
-    assert "image_undistorter" not in str(caught.value)
 
 
 def test_unused_masks_are_named_with_the_flag_that_uses_them(tmp_path):

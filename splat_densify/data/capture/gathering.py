@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from splat_densify.data.capture.cube import FACES
 from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.model import Layout, Shot
 from splat_densify.data.capture.names import INVERSE_MASK, Folder
 from splat_densify.data.capture.pictures import check_picture, decode_mask
-from splat_densify.data.capture.sources import PhotoSource
+from splat_densify.data.capture.sources import PanoramaView, PhotoSource
 from splat_densify.data.capture.undistortion import coverage
 from splat_densify.data.wording import counted, one_per_line, printable, some_of
 from splat_densify.errors import InputError
@@ -116,6 +117,23 @@ def check_sources(
     return tuple(result for result in results if isinstance(result, PhotoSource))
 
 
+def flat_views(sources: Sequence[PhotoSource], notes: list[str]) -> list[tuple[str, PhotoSource]]:
+    """Every view, in name order, after the name of its photo. A panorama has several."""
+    panoramas = [source for source in sources if source.lens.is_panorama]
+    views = [(source.shot.name, source) for source in sources if not source.lens.is_panorama]
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+        cut = [view for faces in pool.map(PanoramaView.all_of, panoramas) for view in faces]
+    if not (views or cut):
+        raise InputError("The masks keep next to nothing of any panorama. Paint white what is to be kept.")
+    if panoramas:
+        hidden = len(FACES) * len(panoramas) - len(cut)
+        rest = f" Masks hide {hidden:,} more." if hidden else ""
+        notes.append(
+            f"Cut {counted(len(panoramas), 'panorama')} into {counted(len(cut), 'flat view')}.{rest}"
+        )
+    return sorted([*views, *((view.panorama, view) for view in cut)], key=lambda pair: pair[1].shot.name)
+
+
 def size_notes(sources: Sequence[PhotoSource]) -> list[str]:
     """Notes on photos that are turned, or scaled against their cameras."""
     notes = []
@@ -133,7 +151,7 @@ def size_notes(sources: Sequence[PhotoSource]) -> list[str]:
 def _checked_source(
     shot: Shot, lens: Lens, photo: Path, mask: Path | None, importance: Path | None
 ) -> PhotoSource | None:
-    covered = coverage(lens, _COVERAGE_SIZE)
+    covered = None if lens.is_panorama else coverage(lens, _COVERAGE_SIZE)
     if covered is not None and covered.mean() < 0.05:
         raise InputError(
             f"Almost nothing of {photo} is left once it is undistorted. Check camera {shot.lens_id}: "

@@ -83,7 +83,7 @@ class LensModel(NamedTuple):
     id: int
     n_params: int
     n_focals: int
-    distort: Distortion | None  # None: known by name, not supported
+    distort: Distortion | None  # None: not supported, or a panorama, which is cut into flat views
 
 
 LENS_MODELS = {
@@ -110,11 +110,6 @@ LENS_MODELS = {
 UNDISTORT_ADVICE = (
     "Run `colmap image_undistorter --image_path IMAGES --input_path MODEL --output_path NEW` and use NEW."
 )
-PANORAMA_ADVICE = (
-    "Cut each panorama into flat views, as with `ffmpeg -i PANORAMA.jpg -vf "
-    "v360=e:flat:h_fov=90:v_fov=90:w=1600:h=1600:yaw=45 VIEW.jpg` for each yaw from -135 to 180 in steps of "
-    "45, and run `splat-densify prepare` on the views."
-)
 
 
 @dataclass(frozen=True)
@@ -125,6 +120,11 @@ class Lens:
     width: int
     height: int
     params: tuple[float, ...]
+
+    @classmethod
+    def panorama(cls, width: int, height: int) -> "Lens":
+        """A whole sphere. It has no focal length, principal point or coefficients."""
+        return cls("EQUIRECTANGULAR", width, height, (float(width), float(height)))
 
     @property
     def focal(self) -> tuple[float, float]:
@@ -141,18 +141,17 @@ class Lens:
 
     @property
     def is_pinhole(self) -> bool:
-        return "FISHEYE" not in self.model and not any(self.coefficients)
+        return not (self.is_panorama or "FISHEYE" in self.model or any(self.coefficients))
 
     @property
-    def _advice(self) -> str:
-        """COLMAP's undistorter leaves a panorama as it is."""
-        return PANORAMA_ADVICE if self.model == "EQUIRECTANGULAR" else UNDISTORT_ADVICE
+    def is_panorama(self) -> bool:
+        return self.model == "EQUIRECTANGULAR"
 
     def distort(self, x: np.ndarray, y: np.ndarray) -> Plane:
         """Bend rays (x, y, 1) as the lens does."""
         distort = LENS_MODELS[self.model].distort
         if distort is None:
-            raise InputError(f"The camera model {self.model} is not supported. {self._advice}")
+            raise InputError(f"The camera model {self.model} is not supported. {UNDISTORT_ADVICE}")
         return distort(x, y, self.coefficients)
 
     def project(self, x: np.ndarray, y: np.ndarray) -> Plane:
@@ -164,12 +163,17 @@ class Lens:
     def fault(self) -> str | None:
         """Why this lens cannot be used, as the end of a sentence about it; None if it can."""
         model = LENS_MODELS.get(self.model)
-        if model is None or model.distort is None:
-            return f"has the unsupported model {self.model!r}. {self._advice}"
+        if model is None or not (model.distort or self.is_panorama):
+            return f"has the unsupported model {self.model!r}. {UNDISTORT_ADVICE}"
         if len(self.params) != model.n_params:
             return f"has {len(self.params)} parameters, but {self.model} takes {model.n_params}. Correct it."
         if min(self.width, self.height) < 1 or self.width * self.height > MAX_PIXELS:
             return f"is {self.width}x{self.height}; a photo may have 1 to {MAX_PIXELS:,} pixels. Correct it."
+        if self.is_panorama:
+            is_whole = np.allclose(self.params, (self.width, self.height), rtol=0, atol=1)
+            return (
+                None if is_whole else f"needs its size as its parameters, but has {self.params}. Correct it."
+            )
         if not all(abs(value) < 1e12 for value in self.params) or min(self.focal) < 1e-6:
             return f"needs finite parameters and a positive focal length, but has {self.params}. Correct it."
         return None

@@ -1,14 +1,17 @@
-"""One registered photo with its masks: its camera and its pixels at any size."""
+"""One view of a registered photo, with its masks: its camera and its pixels at any size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
 
+from splat_densify.data.capture import cube
 from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.model import Shot
 from splat_densify.data.capture.pictures import Picture, Size, decode_mask, decode_photo
 from splat_densify.data.capture.undistortion import coverage, intrinsics, resample, working_size
+
+_JUDGED_SIDE = 64  # pixels, at which a mask must keep something of a panorama's view
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +56,7 @@ class PhotoSource:
 
     def size(self, max_size: int | None) -> Size:
         """The photo's size with its longer side limited. Photos are never enlarged."""
-        width, height = self.picture.size
+        width, height = self._full_size
         scale = min(1, max_size / max(width, height)) if max_size else 1
         return max(1, round(width * scale)), max(1, round(height * scale))
 
@@ -62,26 +65,68 @@ class PhotoSource:
         return Camera(self.shot.name, self.shot.world_to_camera, intrinsics(self.lens, size), *size)
 
     def photo(self, max_size: int | None) -> Photo:
-        lens, size = self.lens, self.size(max_size)
+        size = self.size(max_size)
         # A masked photo is decoded whole, or what is to be ignored would be mixed into its neighbours.
-        colors, alpha = decode_photo(
-            self.picture, self.picture.size if self.mask else working_size(self.picture.size, size)
-        )
-        valid = coverage(lens, size)
+        least = self.picture.size if self.mask else working_size(self.picture.size, self._whole_size(size))
+        colors, alpha = decode_photo(self.picture, least)
+        valid = coverage(self.lens, size)
         if self.mask:
-            keep = decode_mask(self.mask).point(lambda value: 255 if value else 0)
-            wholly_kept = resample(keep, lens, size, sharp=False) == 255
+            keep = _kept(self.mask)
+            wholly_kept = self._resample(keep, size, sharp=False) == 255
             valid = wholly_kept if valid is None else valid & wholly_kept
-            colors = _painted_over(colors, keep, size)
-        rgb = resample(colors, lens, size)
+            colors = _painted_over(colors, keep, self._whole_size(size))
+        rgb = self._resample(colors, size)
         if valid is not None:
             rgb[~valid] = 0
         return Photo(
             rgb,
             None if valid is None or valid.all() else valid,
-            resample(alpha, lens, size) if alpha else None,
-            resample(decode_mask(self.importance), lens, size, sharp=False) if self.importance else None,
+            self._resample(alpha, size) if alpha else None,
+            self._resample(decode_mask(self.importance), size, sharp=False) if self.importance else None,
         )
+
+    @property
+    def _full_size(self) -> Size:
+        return self.picture.size
+
+    def _whole_size(self, size: Size) -> Size:
+        """The size that the whole picture has at the scale of a view of `size`."""
+        return size
+
+    def _resample(self, image: Image.Image, size: Size, *, sharp: bool = True) -> np.ndarray:
+        return resample(image, self.lens, size, sharp=sharp)
+
+
+@dataclass(frozen=True)
+class PanoramaView(PhotoSource):
+    """One flat view of a panorama. The shot and the lens are the view's, and the pictures the panorama's."""
+
+    panorama: str = field(kw_only=True)  # the name of its shot in the model
+    face: str = field(kw_only=True)
+
+    @classmethod
+    def all_of(cls, whole: PhotoSource) -> list["PanoramaView"]:
+        """The six views, without those that the mask hides."""
+        faces, name = list(cube.FACES), whole.shot.name
+        if whole.mask:
+            keep = _kept(whole.mask).resize(cube.whole_size(_JUDGED_SIDE), Image.Resampling.BOX)
+            faces = [face for face in faces if cube.cut(keep, face, _JUDGED_SIDE, sharp=False).max() == 255]
+        rest = cube.face_lens(whole.lens), whole.picture, whole.mask, whole.importance
+        return [cls(cube.face_shot(whole.shot, face), *rest, panorama=name, face=face) for face in faces]
+
+    @property
+    def _full_size(self) -> Size:
+        return cube.face_size(self.picture.size)
+
+    def _whole_size(self, size: Size) -> Size:
+        return cube.whole_size(size[0])
+
+    def _resample(self, image: Image.Image, size: Size, *, sharp: bool = True) -> np.ndarray:
+        return cube.cut(image, self.face, size[0], sharp=sharp)
+
+
+def _kept(mask: Picture) -> Image.Image:
+    return decode_mask(mask).point(lambda value: 255 if value else 0)
 
 
 def _painted_over(colors: Image.Image, keep: Image.Image, size: Size) -> Image.Image:

@@ -1,4 +1,6 @@
-"""Interpolating a picture at the positions that a coarse map gives, without a map of the picture's size."""
+"""Interpolating a picture through a lens's coarse map, or a panorama along rays, with no full-size map."""
+
+import math
 
 import numpy as np
 
@@ -22,11 +24,30 @@ def warp(source: np.ndarray, positions: np.ndarray, sharp: bool) -> np.ndarray:
     `positions` [nodes, nodes, 2] holds the source's x and y, as shares of its width and height, on a grid
     that spans the result from edge to edge.
     """
-    pixels = np.broadcast_to(np.atleast_3d(source), (*source.shape[:2], 3))
-    result = np.empty(pixels.shape, np.uint8)
-    padded = np.pad(pixels, ((_MARGIN, _MARGIN), (_MARGIN, _MARGIN), (0, 0)), "edge")
-    _interpolate(np.ascontiguousarray(padded).reshape(len(padded), -1), positions, _weights(sharp), result)
+    result = np.empty((*source.shape[:2], 3), np.uint8)
+    _interpolate(_padded(source, wrap=False), positions, _weights(sharp), result)
     return result if source.ndim == 3 else result[..., 0]
+
+
+def flat_view(panorama: np.ndarray, axes: np.ndarray, side: int, focal: float, sharp: bool) -> np.ndarray:
+    """What a square pinhole camera sees of an equirectangular picture, uint8 [H, W] or [H, W, 3].
+
+    The rows of `axes` are its right, down and forward. A coarse map would tear at the seam and the poles.
+    """
+    result = np.empty((side, side, 3), np.uint8)
+    _flatten(_padded(panorama, wrap=True), axes, float(focal), _weights(sharp), result)
+    return result if panorama.ndim == 3 else result[..., 0]
+
+
+def _padded(source: np.ndarray, wrap: bool) -> np.ndarray:
+    """Rows of red, green and blue in turn, with a margin for the taps. `wrap` joins the left to the right."""
+    padded = np.empty((source.shape[0] + _TAPS, source.shape[1] + _TAPS, 3), np.uint8)
+    padded[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN] = np.atleast_3d(source)
+    margins = np.r_[-_MARGIN:0, source.shape[1] : source.shape[1] + _MARGIN]
+    origins = margins % source.shape[1] if wrap else margins.clip(0, source.shape[1] - 1)
+    padded[:, _MARGIN + margins] = padded[:, _MARGIN + origins]
+    padded[:_MARGIN], padded[-_MARGIN:] = padded[_MARGIN], padded[-_MARGIN - 1]
+    return padded.reshape(len(padded), -1)
 
 
 @inline
@@ -51,8 +72,32 @@ def _first_tap(share: float, pixels: int) -> tuple[int, int]:
 
 
 @inline
+def _first_tap_around(share: float, pixels: int) -> tuple[int, int]:
+    """The same for a share from 0 to 1 of a width whose ends meet."""
+    position = share * pixels + 0.5
+    return int(position), int((position - int(position)) * _PHASES + 0.5)
+
+
+@inline
 def _byte(value: float) -> int:
     return int(min(max(value + 0.5, 0.0), 255.0))
+
+
+@inline
+def _sample(
+    padded: np.ndarray, weights: np.ndarray, column: tuple[int, int], line: tuple[int, int]
+) -> tuple[int, int, int]:
+    """The colour at a position, which is given by its first taps."""
+    (left, phase_x), (top, phase_y) = column, line
+    red = green = blue = np.float32(0)
+    for dy in range(_TAPS):
+        row = np.uint64(top + dy)  # unsigned indices spare Numba's test for negative ones
+        for dx in range(_TAPS):
+            weight = weights[np.uint64(phase_y), dy] * weights[np.uint64(phase_x), dx]
+            red += weight * np.float32(padded[row, np.uint64(3 * (left + dx))])
+            green += weight * np.float32(padded[row, np.uint64(3 * (left + dx) + 1)])
+            blue += weight * np.float32(padded[row, np.uint64(3 * (left + dx) + 2)])
+    return _byte(red), _byte(green), _byte(blue)
 
 
 @kernel
@@ -62,14 +107,22 @@ def _interpolate(padded: np.ndarray, positions: np.ndarray, weights: np.ndarray,
         i, down = _cell(y, height, len(positions))
         for x in range(width):
             j, right = _cell(x, width, len(positions))
-            left, phase_x = _first_tap(_between(positions, i, j, down, right, 0), width)
-            top, phase_y = _first_tap(_between(positions, i, j, down, right, 1), height)
-            red = green = blue = np.float32(0)
-            for dy in range(_TAPS):
-                row = np.uint64(top + dy)  # unsigned indices spare Numba's test for negative ones
-                for dx in range(_TAPS):
-                    weight = weights[np.uint64(phase_y), dy] * weights[np.uint64(phase_x), dx]
-                    red += weight * np.float32(padded[row, np.uint64(3 * (left + dx))])
-                    green += weight * np.float32(padded[row, np.uint64(3 * (left + dx) + 1)])
-                    blue += weight * np.float32(padded[row, np.uint64(3 * (left + dx) + 2)])
-            result[y, x, 0], result[y, x, 1], result[y, x, 2] = _byte(red), _byte(green), _byte(blue)
+            column = _first_tap(_between(positions, i, j, down, right, 0), width)
+            line = _first_tap(_between(positions, i, j, down, right, 1), height)
+            result[y, x, 0], result[y, x, 1], result[y, x, 2] = _sample(padded, weights, column, line)
+
+
+@kernel
+def _flatten(
+    padded: np.ndarray, axes: np.ndarray, focal: float, weights: np.ndarray, result: np.ndarray
+) -> None:
+    height, width, side = padded.shape[0] - _TAPS, padded.shape[1] // 3 - _TAPS, len(result)
+    for i in range(side):
+        for j in range(side):
+            right, down = j + 0.5 - side / 2, i + 0.5 - side / 2
+            x = right * axes[0, 0] + down * axes[1, 0] + focal * axes[2, 0]
+            y = right * axes[0, 1] + down * axes[1, 1] + focal * axes[2, 1]
+            z = right * axes[0, 2] + down * axes[1, 2] + focal * axes[2, 2]
+            column = _first_tap_around(0.5 + math.atan2(x, z) / math.tau, width)
+            line = _first_tap(0.5 + math.atan2(y, math.hypot(x, z)) / math.pi, height)
+            result[i, j, 0], result[i, j, 1], result[i, j, 2] = _sample(padded, weights, column, line)

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from splat_densify.data.capture.lenses import PANORAMA_ADVICE, Lens
+from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.limits import MAX_PHOTOS, check_limit
 from splat_densify.data.capture.names import is_picture_name
 from splat_densify.data.capture.pictures import Size
@@ -69,9 +69,12 @@ class Frame:
             width, height = photo_size()
         else:
             width, height = round(self._number("w")), round(self._number("h"))
-        centre = self._number("cx", width / 2), self._number("cy", height / 2)
-        model, terms = self._distortion()
-        lens = Lens(model, width, height, (*self._focal(width, height), *centre, *terms))
+        if self._is_panorama(width, height):
+            lens = Lens.panorama(width, height)
+        else:
+            centre = self._number("cx", width / 2), self._number("cy", height / 2)
+            model, terms = self._distortion()
+            lens = Lens(model, width, height, (*self._focal(width, height), *centre, *terms))
         if fault := lens.fault():
             raise self.error(f"its camera {fault}")
         return lens
@@ -104,6 +107,24 @@ class Frame:
             pass
         raise self.error(f'"{key}" must be a finite number, not {value!r:.40}. Correct it.')
 
+    def _is_panorama(self, width: int, height: int) -> bool:
+        if str(self._get("camera_model")).upper() != "EQUIRECTANGULAR":
+            if self.flag("equirectangular"):
+                raise self.error(
+                    'Instant-NGP\'s "equirectangular" has rows of equal area, which are not supported. For a '
+                    '360-degree camera\'s photos, write "latlong" in its place.'
+                )
+            return self.flag("latlong")
+        # To nerfstudio, a focal length is the number of pixels in half a turn.
+        whole = {"fl_x": width / 2, "fl_y": height, "cx": width / 2, "cy": height / 2}
+        for key, expected in whole.items():
+            if abs(self._number(key, expected) - expected) > 1:
+                raise self.error(
+                    f'"{key}" is {self._number(key):g}, but a whole panorama of {width}x{height} has '
+                    f"{expected:g}. Part of a sphere is not supported; if the photo is whole, remove the key."
+                )
+        return True
+
     def _focal(self, width: int, height: int) -> tuple[float, float]:
         def along(axis: str, pixels: int, settings: Mapping[str, Any]) -> float | None:
             if settings.get(key := f"fl_{axis}") is not None:
@@ -132,8 +153,6 @@ class Frame:
         """COLMAP's name for the lens, and its coefficients."""
         model = str(self._get("camera_model") or "OPENCV").upper()
         listed = self._get("distortion_params")
-        if model == "EQUIRECTANGULAR" or self.flag("latlong") or self.flag("equirectangular"):
-            raise self.error(f"it is a panorama. {PANORAMA_ADVICE}")
         if self.flag("orthographic"):  # Instant-NGP marks its own lenses with keys
             model = "orthographic"
         elif self._get("ftheta_p0") is not None:
