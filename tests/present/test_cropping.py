@@ -10,8 +10,8 @@ from splat_densify.present.cropping import subject_box
 from splat_densify.present.framing import frame
 from splat_densify.present.levelling import level
 from splat_densify.render import rasterization
-from tests.data.splat_samples import random_splats
 from tests.present.rigs import TILT, balls, camera, facing, orbit, shifted, survey
+from tests.splats.splat_samples import random_splats
 
 
 def picture(splats, camera):

@@ -7,9 +7,9 @@ from PIL import Image
 
 from splat_densify.data.splats.ply import write_ply
 from splat_densify.present.cameras import write_cameras
-from tests.data.splat_samples import random_splats
 from tests.present.rigs import BLUE, GREEN, RED, TILT, balls, orbit
 from tests.present.screens import screen, screenshot, wait_for, wait_until
+from tests.splats.splat_samples import random_splats
 
 pytest.importorskip("viser")
 NAME = "<title> & `${scan}`"

@@ -23,7 +23,7 @@ _HEADER_BYTES = 65536
 
 def read_cloud(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """The vertices of a PLY as float64 [P, 3], and their colours as uint8 [P, 3]; grey if it has none."""
-    from splat_densify.data.splats.ply_parsing import parse_ply  # plyfile, which most datasets do without
+    from splat_densify.data.splats.ply.parsing import parse_ply  # plyfile, which most datasets do without
 
     refuse_lfs_pointer(path)
     count = _stated_count(path)

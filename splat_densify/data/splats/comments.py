@@ -17,8 +17,10 @@ _LEVELLED = "splat-densify levelled"
 _VIEWPOINT = "splat-densify viewpoint"
 _PHOTO_SIZE = "splat-densify photo-size"
 _ANTIALIASED = "SplatRenderMode: mip"
-# Brush writes the first form, and Postshot the second.
-_RENDER_MODE = re.compile(r"SplatRenderMode\s*:\s*(\w+)|antialiased\s+([01])", re.IGNORECASE)
+# Brush writes the first form, and Postshot the others.
+_RENDER_MODE = re.compile(
+    r"SplatRenderMode\s*:\s*(\w+)|(?:antialiased\s+|postshot\.anti_aliasing=)([01])", re.IGNORECASE
+)
 
 
 def comments_for(splats: Splats) -> list[str]:

@@ -12,9 +12,9 @@ from typing import BinaryIO
 import numpy as np
 
 from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
-from splat_densify.data.splats.compressed_ply import encode_compressed_ply
 from splat_densify.data.splats.losses import Losses
 from splat_densify.data.splats.ply import encode_ply
+from splat_densify.data.splats.ply.compressed import encode_compressed_ply
 from splat_densify.data.splats.splat import encode_splat
 from splat_densify.data.splats.spz import encode_spz
 from splat_densify.errors import InputError

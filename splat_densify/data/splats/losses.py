@@ -33,7 +33,9 @@ class Losses:
             self.remarks.append(f"SH degree {degree} is cut to {highest}, the format's highest.")
         return min(degree, highest)
 
-    def clip(self, values: np.ndarray, low: float, high: float, what: str) -> np.ndarray:
+    def clip(
+        self, values: np.ndarray, low: float, high: float, what: str, counted: np.ndarray | bool = True
+    ) -> np.ndarray:
         outside = (values < low) | (values > high)
-        self._clipped[what] += int(outside.reshape(len(values), -1).any(axis=1).sum())
+        self._clipped[what] += int((outside.reshape(len(values), -1).any(axis=1) & counted).sum())
         return values.clip(low, high)

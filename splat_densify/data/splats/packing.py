@@ -11,6 +11,14 @@ MAX_LOG_SCALE = 20
 CHUNK = 256  # neighbours that share their ranges in a compressed PLY
 
 
+def most_gaussians_in(size: int) -> int:
+    """The most that a compressed file of `size` bytes may claim to hold.
+
+    Scenes take over 10 bytes a Gaussian. A file that is small enough to be harmless may take any number.
+    """
+    return max(100_000, size // 2)
+
+
 def spatial_order(means: np.ndarray) -> np.ndarray:
     """An order in which each chunk fills a small box: a k-d tree's leaves, which outliers do not upset."""
     pending, leaves = [np.arange(len(means))], []
@@ -21,7 +29,9 @@ def spatial_order(means: np.ndarray) -> np.ndarray:
             leaves.append(rows)
         else:
             points, cut = columns.take(rows, axis=1), math.ceil(len(rows) / CHUNK) // 2 * CHUNK
-            rows = rows[np.argpartition(points[np.ptp(points, axis=1).argmax()], cut)]
+            sample = np.sort(points[:, :: len(rows) // 128])
+            widths = sample[:, -4] - sample[:, 3]  # without the ends, where a stray would be
+            rows = rows[np.argpartition(points[widths.argmax()], cut)]
             pending += [rows[cut:], rows[:cut]]
     return np.concatenate(leaves)
 

@@ -6,7 +6,7 @@ import pytest
 from splat_densify.cli.main import main
 from splat_densify.data.splats.ply import write_ply
 from splat_densify.data.splats.reading import read_splats
-from tests.data.splat_samples import random_splats
+from tests.splats.splat_samples import random_splats
 
 
 @pytest.fixture(autouse=True)

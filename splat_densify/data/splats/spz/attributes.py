@@ -1,8 +1,8 @@
-"""Niantic's SPZ: how its bytes stand for Gaussians. `spz_container` packs and unpacks those bytes."""
+"""Niantic's SPZ: how its bytes stand for Gaussians. `container` packs and unpacks those bytes."""
 
 import math
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import numpy as np
 
@@ -22,19 +22,24 @@ from splat_densify.data.splats.packing import (
     to_bytes,
     unpack_bits,
 )
-from splat_densify.data.splats.spz_container import Contents, Header, pack, unpack
+from splat_densify.data.splats.spz.container import Contents, Header, pack, unpack
+
+SpzAxes = Literal["rub", "rdf"]
+"""Where x, y and z point: right, up and back as SPZ specifies, or right, down and forward as in a PLY."""
 
 _SH_STEP = 4  # in 128ths: 6 bits, where Niantic's default of 4 or 5 rounds most small coefficients away
 _COLOR_SCALE = 0.15
-# SPZ's axes are right, up, back: COLMAP's with y and z negated. Harmonics odd in (y, z) change sign.
-_AXES = "RUB"
-_AXIS_SIGNS = np.array([1, -1, -1], np.float32)
-_SH_SIGNS = turning(np.diag(_AXIS_SIGNS), 4).diagonal().astype(np.float32)[:, None]
+# SPZ's own axes are right, up, back: COLMAP's with y and z negated. Harmonics odd in (y, z) change sign.
+_AXIS_SIGNS = {"RUB": np.array([1, -1, -1], np.float32), "RDF": np.ones(3, np.float32)}
+_SH_SIGNS = {
+    axes: turning(np.diag(signs), 4).diagonal().astype(np.float32)[:, None]
+    for axes, signs in _AXIS_SIGNS.items()
+}
 _DIRECTIONS = dict(zip("RDFLUB", [*np.eye(3), *-np.eye(3)], strict=True))  # in COLMAP's axes
 
 
-def encode_spz(file: BinaryIO, splats: Splats, rows: np.ndarray) -> Losses:
-    """Version 3, which more viewers read than version 4."""
+def encode_spz(file: BinaryIO, splats: Splats, rows: np.ndarray, axes: SpzAxes = "rub") -> Losses:
+    """Version 3, which more viewers read than version 4. Axes other than SPZ's own are named in the file."""
     losses = Losses()
     if splats.offset.any():
         offset = tuple(splats.offset.tolist())
@@ -47,25 +52,27 @@ def encode_spz(file: BinaryIO, splats: Splats, rows: np.ndarray) -> Losses:
         rows = rows[fits]
         header = Header(3, len(rows), losses.degree(splats, 3), fraction_bits, splats.antialiased)
         blocks = splats.blocks(rows[spatial_order(splats.means[rows])])
-        streams = zip(*(_encode(block, header, losses) for block in blocks), strict=True)
-        pack(file, header, (part for stream in streams for part in stream), comments_for(splats))
+        streams = zip(*(_encode(block, header, axes.upper(), losses) for block in blocks), strict=True)
+        parts = (part for stream in streams for part in stream)
+        pack(file, header, parts, comments_for(splats), None if axes == "rub" else axes.upper())
     return losses
 
 
-def read_spz(path: Path) -> Splats:
-    """Versions 2 to 4."""
+def read_spz(path: Path, axes: SpzAxes = "rub") -> Splats:
+    """Versions 2 to 4. `axes` are those of a file that does not name its own."""
     contents = unpack(path)
-    count, axes = contents.header.gaussians, contents.axes
-    splats = Splats.joined(count, (_decode(contents, part) for part in block_slices(count)))
-    if axes not in (None, _AXES):
-        to_colmap = np.column_stack([_DIRECTIONS[letter] for letter in axes])
-        splats = moved(splats, to_colmap * _AXIS_SIGNS)  # `_decode` has applied the usual signs
+    count, stored = contents.header.gaussians, contents.axes or axes.upper()
+    direct = stored if stored in _AXIS_SIGNS else "RDF"
+    splats = Splats.joined(count, (_decode(contents, part, direct) for part in block_slices(count)))
+    if stored != direct:
+        splats = moved(splats, np.column_stack([_DIRECTIONS[letter] for letter in stored]))
     return with_comments(splats, path, contents.comments)
 
 
-def _encode(splats: Splats, header: Header, losses: Losses) -> tuple[np.ndarray, ...]:
-    positions = np.round(splats.means * _AXIS_SIGNS * 2**header.fraction_bits).astype("<i4")
-    largest, others = smallest_three(np.hstack([splats.quats[:, 1:] * _AXIS_SIGNS, splats.quats[:, :1]]))
+def _encode(splats: Splats, header: Header, axes: str, losses: Losses) -> tuple[np.ndarray, ...]:
+    signs, sh_signs = _AXIS_SIGNS[axes], _SH_SIGNS[axes]
+    positions = np.round(splats.means * signs * 2**header.fraction_bits).astype("<i4")
+    largest, others = smallest_three(np.hstack([splats.quats[:, 1:] * signs, splats.quats[:, :1]]))
     signed = (others < 0) * 512 + np.round(511 * np.abs(others))
     rest = losses.clip(splats.with_sh_degree(header.degree).shN, -1, 1, "harmonics")
     return (
@@ -74,12 +81,12 @@ def _encode(splats: Splats, header: Header, losses: Losses) -> tuple[np.ndarray,
         to_bytes(255 * losses.clip(0.5 + _COLOR_SCALE * splats.sh0, 0, 1, "colour")),
         to_bytes(16 * (10 + losses.clip(splats.log_scales, -10, 255 / 16 - 10, "scale"))),
         (largest << 30 | pack_bits(signed / 1023, (10, 10, 10))).astype("<u4"),
-        to_bytes(128 + _SH_STEP * np.round(128 * rest * _SH_SIGNS[: rest.shape[1]] / _SH_STEP)),
+        to_bytes(128 + _SH_STEP * np.round(128 * rest * sh_signs[: rest.shape[1]] / _SH_STEP)),
     )
 
 
-def _decode(contents: Contents, rows: slice) -> Splats:
-    header = contents.header
+def _decode(contents: Contents, rows: slice, axes: str) -> Splats:
+    header, signs, sh_signs = contents.header, _AXIS_SIGNS[axes], _SH_SIGNS[axes]
     positions, alphas, colors, scales, rotations, rest = (stream[rows] for stream in contents.streams)
     unsigned = positions.reshape(-1, 3, 3) @ np.array([1, 2**8, 2**16])
     if header.version == 2:
@@ -91,12 +98,12 @@ def _decode(contents: Contents, rows: slice) -> Splats:
         xyzw = from_smallest_three(words >> 30, (1 - 2 * fields[:, ::2]) * fields[:, 1::2])
     higher = rest.shape[1] // 3
     return Splats(
-        means=((unsigned ^ 2**23) - 2**23) / 2**header.fraction_bits * _AXIS_SIGNS,
-        quats=np.hstack([xyzw[:, 3:], xyzw[:, :3] * _AXIS_SIGNS]),
+        means=((unsigned ^ 2**23) - 2**23) / 2**header.fraction_bits * signs,
+        quats=np.hstack([xyzw[:, 3:], xyzw[:, :3] * signs]),
         log_scales=scales / 16 - 10,
         opacity_logits=logits_of(alphas[:, 0] / 255),
         sh0=(colors[:, None] / 255 - 0.5) / _COLOR_SCALE,
-        shN=(rest.reshape(len(rest), higher, 3) / np.float32(128) - 1) * _SH_SIGNS[:higher],
+        shN=(rest.reshape(len(rest), higher, 3) / np.float32(128) - 1) * sh_signs[:higher],
         antialiased=header.antialiased,
     )
 

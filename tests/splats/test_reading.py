@@ -13,7 +13,7 @@ from splat_densify.data.splats.moving import moved
 from splat_densify.data.splats.ply import read_ply, write_ply
 from splat_densify.data.splats.reading import read_splats
 from splat_densify.errors import InputError
-from tests.data.splat_samples import assert_decodes_to, assert_same, random_splats, splat_transform
+from tests.splats.splat_samples import assert_decodes_to, assert_same, random_splats, splat_transform
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 SPLATS = random_splats(20, degree=1)
@@ -135,7 +135,7 @@ ZEROS = bytes(2**25)
 REFUSED = {
     "is empty": lambda _: ("a.splat", b""),
     "is a web page": lambda _: ("a.html", b"<!doctype html><html>"),
-    "not a PLY, SPZ or .splat": lambda _: ("a.sog", b"PK\3\4"),
+    "not a PLY, SOG, SPZ or .splat": lambda _: ("a.ksplat", b"\0\1\0\0"),
     "gzipped PLY": lambda f: ("a.ply.gz", gzip.compress(f["a.compressed.ply"])),
     "is no SPZ": lambda _: ("a.spz", gzip.compress(ZEROS, 1)),
     "version 5": lambda _: ("a.spz", spz_header(5) + bytes(16)),

@@ -10,6 +10,7 @@ from plyfile import PlyData, PlyElementParseError, PlyParseError
 
 from splat_densify.data.wording import counted
 from splat_densify.errors import InputError
+from splat_densify.files import refuse_lfs_pointer
 
 _MAX_HEADER = 1 << 20
 _CUT_SHORT = "The file is cut short or damaged; copy or export it again."
@@ -61,6 +62,7 @@ def _read_header(path: Path) -> tuple[str, int]:
     with path.open("rb") as file:
         start = file.read(_MAX_HEADER)
     if not start.removeprefix(codecs.BOM_UTF8).startswith(b"ply"):
+        refuse_lfs_pointer(path)
         raise InputError(f"{path} is not a PLY file. Give a splat PLY, such as a run's splats.ply.")
     # Where lines end in a bare CR, a LF after the last one is the first byte of the body.
     end = re.search(rb"\rend_header[ \t]*\r|[\r\n]end_header[ \t]*(\r\n|\n|\r)", start)

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from splat_densify.data.splats.packing import most_gaussians_in
 from splat_densify.errors import InputError
 
 MAGIC = b"NGSP"
@@ -24,8 +25,6 @@ _GZIP_COMMENT_FLAG = 16
 _AXES_EXTENSION = 0xADBE0003
 _AXES = "LDB RDB LUB RUB LDF RDF LUF RUF LFD RFD LFU RFU LBD RBD LBU RBU"
 _MOST_METADATA = 2**20
-# Scenes take over 10 bytes a Gaussian. A file that is small enough to be harmless may take any number.
-_FEWEST_BYTES_EACH, _HARMLESS_COUNT = 2, 100_000
 _DAMAGED = "The file is cut short or damaged; copy or export it again."
 
 
@@ -51,10 +50,16 @@ class Contents(NamedTuple):
     comments: list[str]
 
 
-def pack(file: BinaryIO, header: Header, parts: Iterable[np.ndarray], comments: Sequence[str]) -> None:
-    """The comments go into the gzip header, which every SPZ reader skips unseen."""
+def pack(
+    file: BinaryIO,
+    header: Header,
+    parts: Iterable[np.ndarray],
+    comments: Sequence[str],
+    axes: str | None = None,
+) -> None:
+    """The comments go into the gzip header, which every SPZ reader skips. `axes` is as in `Contents`."""
     deflate = zlib.compressobj(6, wbits=31)
-    flags = _ANTIALIASED_FLAG if header.antialiased else 0
+    flags = _ANTIALIASED_FLAG * header.antialiased | _EXTENSIONS_FLAG * bool(axes)
     start = bytearray(deflate.compress(_START.pack(MAGIC, *header[:4], flags, 0)))
     start += deflate.flush(zlib.Z_SYNC_FLUSH)
     if comments:
@@ -63,6 +68,8 @@ def pack(file: BinaryIO, header: Header, parts: Iterable[np.ndarray], comments: 
     file.write(start)
     for part in parts:
         file.write(deflate.compress(part.tobytes()))
+    if axes:
+        file.write(deflate.compress(struct.pack("<III", _AXES_EXTENSION, 4, 1 + _AXES.split().index(axes))))
     file.write(deflate.flush())
 
 
@@ -71,22 +78,25 @@ def unpack(path: Path) -> Contents:
         start = file.read(_MOST_METADATA)
         file.seek(0)
         try:
-            return _unpack_zstd(path, file) if start.startswith(MAGIC) else _unpack_gzip(path, file, start)
+            if start.startswith(GZIP_MAGIC):
+                comment = start[10:].partition(b"\0")[0] if start[3:4] == bytes([_GZIP_COMMENT_FLAG]) else b""
+                with gzip.GzipFile(fileobj=file) as inflated:
+                    return _unpack_plain(path, inflated, comment.decode("latin-1").splitlines())
+            # A browser, or a server that takes the gzip for its own, saves versions 2 and 3 unpacked.
+            return _unpack_zstd(path, file) if start[4:5] == b"\4" else _unpack_plain(path, file, [])
         except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:
             raise InputError(f"{path} cannot be unpacked. {_DAMAGED}") from error
 
 
-def _unpack_gzip(path: Path, file: BinaryIO, start: bytes) -> Contents:
-    with gzip.GzipFile(fileobj=file) as inflated:
-        header, extended = _header(path, inflated.read(_START.size), versions=(2, 3))
-        streams = [_stream(inflated, header.gaussians, width) for width in header.widths]
-        rest = inflated.read(_MOST_METADATA)  # Reaching the end also checks the CRC.
+def _unpack_plain(path: Path, inflated: Any, comments: list[str]) -> Contents:
+    header, extended = _header(path, inflated.read(_START.size), versions=(2, 3))
+    streams = [_stream(inflated, header.gaussians, width) for width in header.widths]
+    rest = inflated.read(_MOST_METADATA)  # Reaching the end of a gzip also checks its CRC.
     if len(rest) == _MOST_METADATA or (rest and not extended):
         raise InputError(
             f"{path} holds more than the {header.gaussians:,} Gaussians that it declares. {_DAMAGED}"
         )
-    comment = start[10:].partition(b"\0")[0] if start[3] == _GZIP_COMMENT_FLAG else b""
-    return Contents(header, streams, _axes(path, rest), comment.decode("latin-1").splitlines())
+    return Contents(header, streams, _axes(path, rest), comments)
 
 
 def _unpack_zstd(path: Path, file: BinaryIO) -> Contents:
@@ -129,7 +139,7 @@ def _header(path: Path, data: bytes, versions: tuple[int, ...]) -> tuple[Header,
         )
     if degree > 4 or fraction_bits > 63:
         raise InputError(f"{path} declares SH degree {degree} and {fraction_bits} fraction bits. {_DAMAGED}")
-    if count > max(_HARMLESS_COUNT, (size := path.stat().st_size) // _FEWEST_BYTES_EACH):
+    if count > most_gaussians_in(size := path.stat().st_size):
         raise InputError(f"{path} claims {count:,} Gaussians in only {size:,} bytes. {_DAMAGED}")
     header = Header(version, count, degree, fraction_bits, bool(flags & _ANTIALIASED_FLAG))
     return header, bool(flags & _EXTENSIONS_FLAG)

@@ -7,6 +7,7 @@ from dataclasses import fields
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
 from splat_densify.data.splats import Splats
@@ -75,8 +76,9 @@ def assert_decodes_to(decoded, splats, ending, **errors):
         tolerance = 1.001 * errors[name]
         np.testing.assert_allclose(getattr(decoded, name), getattr(splats, name), rtol=0, atol=tolerance)
     np.testing.assert_allclose(expit(decoded.opacity_logits), expit(splats.opacity_logits), atol=0.501 / 255)
-    a, b = (quats / np.linalg.norm(quats, axis=1, keepdims=True) for quats in (decoded.quats, splats.quats))
-    assert np.abs((a * b).sum(axis=1)).min() > np.cos(np.radians(errors["rotation"] / 2))
+    # A Gaussian is the same whichever way each of its own axes points.
+    a, b = (Rotation.from_quat(np.roll(s.quats, -1, axis=1)).as_matrix() for s in (decoded, splats))
+    assert np.abs((a * b).sum(axis=1)).min() > np.cos(np.radians(errors["rotation"]))
 
 
 def splat_transform(source, target, *flags):

@@ -1,16 +1,19 @@
+import gzip
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from splat_densify.data.splats.export import export_splats
+from splat_densify.data.splats.export import export_splats, export_with
 from splat_densify.data.splats.harmonics import higher_basis
 from splat_densify.data.splats.ply import read_ply
 from splat_densify.data.splats.reading import read_splats
+from splat_densify.data.splats.spz import encode_spz
 from splat_densify.errors import InputError
-from tests.data.decoders import READERS
-from tests.data.splat_samples import assert_decodes_to, assert_same, random_splats, splat_transform
+from tests.splats.decoders import READERS
+from tests.splats.splat_samples import assert_decodes_to, assert_same, random_splats, splat_transform
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 ENDINGS = list(READERS)
@@ -73,12 +76,45 @@ def test_spz_fits_its_fixed_point_to_the_scene_and_drops_only_strays(tmp_path, s
     assert KDTree(decoded.means).query(splats.means[1:])[0].max() < 2e-4 * size
 
 
-def test_a_stray_coarsens_only_its_own_chunk_of_a_compressed_ply(tmp_path):
-    splats = random_splats(3000, degree=0)
-    splats.means[0] = 1e6
-    export_splats(tmp_path / "out.compressed.ply", splats)
-    errors, _ = KDTree(READERS[".compressed.ply"](tmp_path / "out.compressed.ply").means).query(splats.means)
-    assert (errors > 0.005).sum() < 256
+def ten_strays(splats):
+    splats.means[:10] *= np.geomspace(30, 1e9, 10)[:, None]
+    return 10
+
+
+def a_far_island(splats):
+    splats.means[:384] += 5000  # It ends in the middle of a chunk.
+    return 0
+
+
+def a_stray_colour(splats):
+    splats.sh0[::500] = 300
+    return 0
+
+
+@pytest.mark.parametrize("spoil", [ten_strays, a_far_island, a_stray_colour])
+def test_strays_cost_the_others_in_a_compressed_ply_no_precision(tmp_path, decode, spoil):
+    splats, path = random_splats(3072, degree=1), tmp_path / "out.compressed.ply"
+    strays = spoil(splats)
+    exported = export_splats(path, splats)
+    assert (exported.written, exported.notes, len(read_splats(path))) == (3072, (), 3072)
+    decoded = decode(path)
+    decoded = decoded.select(decoded.opacity_logits > -6)  # Other readers keep the invisible fillers.
+    errors, nearest = KDTree(decoded.means).query(splats.means)
+    assert len(decoded) == 3072 and path.stat().st_size < 25 * (3072 + (strays + 4) * 256)
+    assert (errors[:strays] < 0.02 * np.linalg.norm(splats.means[:strays], axis=1)).all()
+    assert_decodes_to(decoded.select(nearest[strays:]), splats.select(slice(strays, None)), ".compressed.ply")
+
+
+@pytest.mark.parametrize("axes", ["rub", "rdf"])
+def test_an_spz_in_either_axes_reads_back_whatever_the_reader_is_told(tmp_path, axes):
+    splats, path = random_splats(50), tmp_path / "out.spz"
+    export_with(partial(encode_spz, axes=axes), path, splats)
+    assert_decodes_to(read_splats(path), splats, ".spz")
+    assert_decodes_to(read_splats(path, "rub"), splats, ".spz")
+    stored = np.frombuffer(gzip.decompress(path.read_bytes()), "i1", 450, 16).reshape(50, 3, 3)[..., 2]
+    np.testing.assert_array_equal(
+        stored < 0, read_splats(path).means * ([1, -1, -1] if axes == "rub" else 1) < 0
+    )
 
 
 @pytest.mark.parametrize("ending", [".compressed.ply", ".spz"])

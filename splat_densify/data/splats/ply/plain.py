@@ -1,6 +1,6 @@
 """Splat PLY files, in the layout of the original 3D Gaussian Splatting (Kerbl et al., 2023).
 
-This module and `ply_parsing` are the only ones that import plyfile, which is licensed under the GPL.
+This module and `parsing` are the only ones that import plyfile, which is licensed under the GPL.
 """
 
 from pathlib import Path
@@ -11,10 +11,10 @@ from plyfile import PlyData
 
 from splat_densify.data.splats.arrays import Splats, block_slices
 from splat_densify.data.splats.comments import with_comments
-from splat_densify.data.splats.compressed_ply import decode_compressed_ply
 from splat_densify.data.splats.losses import Losses
-from splat_densify.data.splats.ply_parsing import parse_ply
-from splat_densify.data.splats.ply_tables import (
+from splat_densify.data.splats.ply.compressed import decode_compressed_ply
+from splat_densify.data.splats.ply.parsing import parse_ply
+from splat_densify.data.splats.ply.tables import (
     by_channel,
     by_coefficient,
     columns,

@@ -21,10 +21,11 @@ from splat_densify.data.splats.packing import (
     pack_bits,
     sh0_of,
     smallest_three,
-    spatial_order,
     unpack_bits,
 )
-from splat_densify.data.splats.ply_tables import (
+from splat_densify.data.splats.ply.chunks import chunked
+from splat_densify.data.splats.ply.sh_codes import ShCoder, from_codes
+from splat_densify.data.splats.ply.tables import (
     by_channel,
     by_coefficient,
     columns,
@@ -32,7 +33,6 @@ from splat_densify.data.splats.ply_tables import (
     rest_names,
     sh_degree_of,
 )
-from splat_densify.data.splats.sh_codes import ShCoder, from_codes
 from splat_densify.errors import InputError
 
 _BOUNDS = [
@@ -45,7 +45,7 @@ _VECTOR_BITS, _ROTATION_BITS, _COLOR_BITS = (11, 10, 11), (10, 10, 10), (8, 8, 8
 
 def encode_compressed_ply(file: BinaryIO, splats: Splats, rows: np.ndarray) -> Losses:
     losses = Losses()
-    degree, rows = losses.degree(splats, 3), rows[spatial_order(splats.means[rows])]
+    degree, (rows, fillers) = losses.degree(splats, 3), chunked(splats, rows)
     coder = ShCoder(splats.select(rows[:: len(rows) // 50_000 + 1]).with_sh_degree(degree).shN)
     elements = (
         ("chunk", -(-len(rows) // CHUNK), "float", [name for names in _BOUNDS for name in names]),
@@ -53,7 +53,10 @@ def encode_compressed_ply(file: BinaryIO, splats: Splats, rows: np.ndarray) -> L
         ("sh", len(rows), "uchar", rest_names(degree)),
     )
     file.write(ply_header(splats, *elements))
-    blocks = (_encode(block.with_sh_degree(degree), coder, losses) for block in splats.blocks(rows))
+    blocks = (
+        _encode(splats.select(rows[part]).with_sh_degree(degree), fillers[part], coder, losses)
+        for part in block_slices(len(rows))
+    )
     for table in zip(*blocks, strict=True):
         file.writelines(part.tobytes() for part in table)
     return losses
@@ -76,9 +79,13 @@ def decode_compressed_ply(path: Path, elements: Mapping[str, np.ndarray]) -> Spl
         bounds.append(np.tile([0, 0, 0, 1, 1, 1], (len(chunks), 1)))
     rest = rest_names(sh_degree_of(path, sh))
 
-    def decode(rows: slice) -> Splats:
+    places, colors = columns(path, elements["vertex"], _PACKED[::3], np.uint32).T
+    # An invisible Gaussian in the place of the one before it only fills a chunk.
+    real = np.flatnonzero((colors & 255 > 0) | (np.diff(places, prepend=~places[:1]) != 0))
+
+    def decode(rows: np.ndarray) -> Splats:
         position, rotation, scale, color = columns(path, elements["vertex"][rows], _PACKED, np.uint32).T
-        places, sizes, colors = (ranges[np.arange(rows.start, rows.stop) // CHUNK] for ranges in bounds)
+        places, sizes, colors = (ranges[rows // CHUNK] for ranges in bounds)
         rgba = unpack_bits(color, _COLOR_BITS)
         return Splats(
             means=_within(places, unpack_bits(position, _VECTOR_BITS)),
@@ -90,12 +97,12 @@ def decode_compressed_ply(path: Path, elements: Mapping[str, np.ndarray]) -> Spl
         )
 
     with np.errstate(all="ignore"):  # A damaged range leaves its chunk undrawable, which callers count.
-        return Splats.joined(count, map(decode, block_slices(count)))
+        return Splats.joined(len(real), (decode(real[part]) for part in block_slices(len(real))))
 
 
-def _encode(splats: Splats, coder: ShCoder, losses: Losses) -> tuple[np.ndarray, ...]:
+def _encode(splats: Splats, fillers: np.ndarray, coder: ShCoder, losses: Losses) -> tuple[np.ndarray, ...]:
     """A block's rows of the three tables."""
-    log_scales = losses.clip(splats.log_scales, -MAX_LOG_SCALE, MAX_LOG_SCALE, "scale")
+    log_scales = losses.clip(splats.log_scales, -MAX_LOG_SCALE, MAX_LOG_SCALE, "scale", ~fillers)
     ranges, (means, scales, colors) = zip(
         *map(_in_chunks, (splats.means, log_scales, base_colors(splats))), strict=True
     )
@@ -104,9 +111,9 @@ def _encode(splats: Splats, coder: ShCoder, losses: Losses) -> tuple[np.ndarray,
         pack_bits(means, _VECTOR_BITS),
         largest << 30 | pack_bits(0.5 + others / 2, _ROTATION_BITS),
         pack_bits(scales, _VECTOR_BITS),
-        pack_bits(np.hstack([colors, opacity_column(splats)]), _COLOR_BITS),
+        pack_bits(np.hstack([colors, opacity_column(splats) * ~fillers[:, None]]), _COLOR_BITS),
     )
-    codes = coder.codes(losses.clip(splats.shN, -4, 4, "harmonics"))
+    codes = coder.codes(losses.clip(splats.shN, -4, 4, "harmonics", ~fillers))
     return np.hstack(ranges).astype("<f4"), np.column_stack(vertices).astype("<u4"), by_channel(codes)
 
 

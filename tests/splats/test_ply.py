@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from splat_densify.data.splats.ply import read_ply, write_ply
 from splat_densify.errors import InputError
-from tests.data.splat_samples import assert_same, ply_bytes, properties, random_splats
+from tests.splats.splat_samples import assert_same, ply_bytes, properties, random_splats
 
 FORMS = ("binary_little_endian", "binary_big_endian", "ascii")
 SMALL = random_splats(3, degree=1)

@@ -1,0 +1,6 @@
+"""PlayCanvas's SOG: lossless pictures with a pixel for each Gaussian, and a meta.json that explains them."""
+
+from splat_densify.data.splats.sog.bundle import META, ZIP_MAGIC
+from splat_densify.data.splats.sog.decoding import read_sog
+
+__all__ = ["META", "ZIP_MAGIC", "read_sog"]
