@@ -4,7 +4,7 @@ import shlex
 import signal
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import arg
 
@@ -25,6 +25,7 @@ def run(
     out: Annotated[Path, arg(metavar="DATASET")],
     frames: Annotated[int | None, arg(metavar="N", help_behavior_hint="")] = None,
     fisheye: bool = False,
+    panorama: Literal["auto", "on", "off"] = "auto",
 ) -> None:
     """Find the camera poses of photos or a video with COLMAP, and write a dataset that `train` reads.
 
@@ -33,6 +34,7 @@ def run(
         out: A new or empty folder.
         frames: How many frames to take from video. Default: three a second, from 40 to 300.
         fisheye: The lens bends straight lines, as an action camera's does.
+        panorama: Whether the pictures are 360-degree panoramas. auto goes by their tags, or else their shape.
     """
     from splat_densify.cli.progress import open_display
     from splat_densify.data.prepare.extra import load_pycolmap
@@ -43,7 +45,9 @@ def run(
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too leaves nothing behind
     try:
         with open_display() as display:
-            prepared = prepare(source, out, frames=frames, fisheye=fisheye, report=_Stages(display))
+            prepared = prepare(
+                source, out, frames=frames, fisheye=fisheye, panorama=panorama, report=_Stages(display)
+            )
     finally:
         signal.signal(signal.SIGTERM, usual)
     _summarise(prepared, time.monotonic() - start)

@@ -22,7 +22,7 @@ from splat_densify.data.capture.geometry import clean_points, layout_notes, view
 from splat_densify.data.capture.model import FoundModel, Layout, Model
 from splat_densify.data.capture.names import Folder
 from splat_densify.data.capture.opening import open_capture
-from splat_densify.data.capture.sources import Camera, Photo, PhotoSource
+from splat_densify.data.capture.sources import Camera, PanoramaView, Photo, PhotoSource
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.wording import counted, explaining_os_errors, one_per_line, some_of
 from splat_densify.errors import InputError
@@ -161,8 +161,9 @@ def _held_out(names: Sequence[str], layout: Layout, every: int, notes: list[str]
 
 def _geometry_notes(views: Sequence[PhotoSource], points: np.ndarray, is_json: bool) -> list[str]:
     cameras = [view.camera(None) for view in views]
-    names, poses = [camera.name for camera in cameras], [camera.world_to_camera for camera in cameras]
+    flat = [view for view in views if not isinstance(view, PanoramaView)]  # a view of the sky sees no point
+    names, poses = [view.shot.name for view in flat], [view.shot.world_to_camera for view in flat]
     return [
         *layout_notes(np.array([camera.center for camera in cameras]), points),
-        *view_notes(names, poses, [view.lens for view in views], points, is_json),
+        *view_notes(names, poses, [view.lens for view in flat], points, is_json),
     ]

@@ -93,20 +93,31 @@ def parallax(matched: Sequence[Pair], correspondences: Correspondences) -> float
 
 
 def turning_error(first: np.ndarray, second: np.ndarray) -> float:
-    """The median distance between matched features [N, 2] after the best turn, at the best focal length."""
+    """The median distance between matched features [N, 2] after the best turn, at the best focal length.
+
+    Unit rays [N, 3] are judged as if they lay in a view of 90 degrees.
+    """
+    if first.shape[1] == 3:
+        return 0.5 * _after_turning(first, second)
 
     def error(focal: float) -> float:
         a, b = (np.column_stack([points, np.full(len(points), focal)]) for points in (first, second))
-        a, b = (rays / np.linalg.norm(rays, axis=1, keepdims=True) for rays in (a, b))
-        kept = np.ones(len(a), bool)
-        for _ in range(3):  # Kabsch's rotation, fitted again without the worst matches
-            u, _, vt = np.linalg.svd(a[kept].T @ b[kept])
-            distances = focal * np.linalg.norm(a @ u @ vt - b, axis=1)
-            kept = distances <= np.quantile(distances, 0.8)
-        return float(np.median(distances))
+        return focal * _after_turning(
+            *(rays / np.linalg.norm(rays, axis=1, keepdims=True) for rays in (a, b))
+        )
 
     nearest = int(np.argmin([error(focal) for focal in _FOCALS]))
     bounds = _FOCALS[max(nearest - 1, 0)], _FOCALS[min(nearest + 1, len(_FOCALS) - 1)]
     best = minimize_scalar(error, bounds=bounds, method="bounded", options={"xatol": 1e-3})
     # A drone that slides over flat ground sees what a turning camera with an endless lens would.
     return float(best.fun) if best.x < _LONGEST_REAL_FOCAL else error(1.0)
+
+
+def _after_turning(a: np.ndarray, b: np.ndarray) -> float:
+    """The median distance between unit rays after Kabsch's rotation, fitted again without the worst ones."""
+    kept = np.ones(len(a), bool)
+    for _ in range(3):
+        u, _, vt = np.linalg.svd(a[kept].T @ b[kept])
+        distances = np.linalg.norm(a @ u @ vt - b, axis=1)
+        kept = distances <= np.quantile(distances, 0.8)
+    return float(np.median(distances))

@@ -23,6 +23,7 @@ from splat_densify.data.capture.pictures import (
 )
 from splat_densify.data.prepare.copies import second_copies
 from splat_densify.data.prepare.extra import load
+from splat_densify.data.prepare.panoramas import tagged_projection
 from splat_densify.data.prepare.stills import Report, Still, mask_path, save_still
 from splat_densify.data.wording import counted, one_per_line, some_of
 from splat_densify.errors import InputError
@@ -83,7 +84,7 @@ def _read(path: Path, formats: tuple[str, ...]) -> tuple[Still, Image.Image | No
         if min(image.size) < _SMALLEST:
             raise InputError(f"{path} is only {image.width}x{image.height}.")
         turn, exif = orientation(image), image.getexif()
-        still = Still("", _camera(path, image, turn), _place(exif))
+        still = Still("", _camera(path, image, turn), _place(exif), tagged_projection(image))
         is_plain = image.mode in ("RGB", "RGBA", "L") and turn == 1
         if is_plain and path.suffix.lower() in _AS_THEY_ARE.get(image.format or "", ()):
             image.draft(None, (1, 1))  # only to see that the file is whole

@@ -11,6 +11,7 @@ from splat_densify.data.prepare import failures
 from splat_densify.data.prepare.destination import building
 from splat_densify.data.prepare.extra import load_pycolmap
 from splat_densify.data.prepare.pairs import Pair
+from splat_densify.data.prepare.panoramas import find_panoramas
 from splat_densify.data.prepare.photos import copy_photos
 from splat_densify.data.prepare.sfm import Solver
 from splat_densify.data.prepare.stills import Report, Still, mask_path
@@ -37,9 +38,19 @@ def prepare(
     *,
     frames: int | None = None,
     fisheye: bool = False,
+    panorama: str = "auto",
     report: Report = lambda stage, done, total: None,
 ) -> Prepared:
-    """Write images/ and sparse/0 into the new folder `out`. On an error, nothing is left there."""
+    """Write images/ and sparse/0 into the new folder `out`. On an error, nothing is left there.
+
+    `panorama` is "on" if all pictures are equirectangular, "off" if none is, or "auto".
+    """
+    if panorama not in ("auto", "on", "off"):
+        raise InputError(f"--panorama must be auto, on or off, not {panorama!r}.")
+    if fisheye and panorama == "on":
+        raise InputError(
+            "--fisheye is for a single lens, and not for stitched panoramas. Leave one flag out."
+        )
     notes: list[str] = []
     footage = _checked_footage(source, frames, notes)
     load_pycolmap()
@@ -50,6 +61,7 @@ def prepare(
                 stills = copy_photos(footage, images, notes, report)
             else:
                 stills = take_frames(footage.videos, frames, images, notes, report)
+            stills = find_panoramas(stills, images, panorama, notes)
             failures.check_count(stills)
             model, left_out = _solve(Solver(stills, images, work, report), fisheye, notes)
         except InputError as error:

@@ -5,6 +5,7 @@ import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ import numpy as np
 from splat_densify.data.prepare import pairs as pairing
 from splat_densify.data.prepare.extra import load_pycolmap
 from splat_densify.data.prepare.pairs import Pair
+from splat_densify.data.prepare.panoramas import WHOLE
+from splat_densify.data.prepare.sphere import sphere_features
 from splat_densify.data.prepare.stills import Report, Still
 
 _FEATURES = 4096  # COLMAP keeps whole scales, so a photo ends up with up to twice as many
@@ -52,26 +55,18 @@ class Solver:
 
     def find_features(self, fisheye: bool) -> list[int]:
         """Returns the number of features in each still."""
-        cameras: dict[Hashable, list[str]] = defaultdict(list)
+        cameras: dict[tuple[Hashable, bool], list[str]] = defaultdict(list)
         for still, alias in zip(self.stills, self._aliases, strict=True):
-            cameras[still.camera].append(alias)
+            cameras[still.camera, still.projection == WHOLE].append(alias)
         threads, done = min(self._threads, _MOST_EXTRACTING_THREADS), 0
-        for aliases in cameras.values():
-            camera = self._first_guess(aliases[0], fisheye)
+        for (_, is_panorama), aliases in cameras.items():
+            camera = self._first_guess(aliases[0], fisheye, is_panorama)
             with self._open() as database:
-                reader = {"existing_camera_id": database.write_camera(camera)}
-            doubled = max(camera.width, camera.height) < 0.75 * _WORKING_SIZE
-            options = {
-                "num_threads": threads,
-                "max_image_size": _WORKING_SIZE // 2 if doubled else _WORKING_SIZE,
-                "sift": {"max_num_features": _FEATURES, "first_octave": -1 if doubled else 0},
-            }
+                camera.camera_id = database.write_camera(camera)
+            extract = self._extract_panoramas if is_panorama else self._extract_flat
             for start in range(0, len(aliases), 4 * threads):
                 self._report("Finding features", done, len(self.stills))
-                batch = aliases[start : start + 4 * threads]
-                self._colmap.extract_features(
-                    self._database, self._linked, batch, reader_options=reader, extraction_options=options
-                )
+                extract(batch := aliases[start : start + 4 * threads], camera, threads)
                 done += len(batch)
         with self._open() as database:
             ids = {image.name: image.image_id for image in database.read_all_images()}
@@ -93,15 +88,22 @@ class Solver:
         return matched + self._match("Matching more pairs", pairing.bridging_pairs(vectors, matched, tried))
 
     def correspondences(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-        """The matched features of two stills, each [N, 2]: from the centre, in units of the longer side."""
+        """The matched features of two stills, each [N, 2]: from the centre, in units of the longer side.
+
+        If either is a panorama, they are unit rays [N, 3].
+        """
         ids = [self._ids[index] for index in pair]
         with self._open() as database:
             rows = database.read_two_view_geometry(*ids).inlier_matches.T
             cameras = [database.read_camera(database.read_image(i).camera_id) for i in ids]
-            first, second = (
-                (database.read_keypoints(i)[row, :2] - (c.width / 2, c.height / 2)) / max(c.width, c.height)
-                for i, row, c in zip(ids, rows, cameras, strict=True)
-            )
+            pixels = [database.read_keypoints(i)[row, :2] for i, row in zip(ids, rows, strict=True)]
+        as_rays = any(camera.is_spherical() for camera in cameras)
+        first, second = (
+            c.cam_ray_from_img(own)
+            if as_rays
+            else (own - (c.width / 2, c.height / 2)) / max(c.width, c.height)
+            for own, c in zip(pixels, cameras, strict=True)
+        )
         return first, second
 
     def place(self) -> list[Any]:
@@ -131,8 +133,34 @@ class Solver:
     def _open(self) -> Any:
         return self._colmap.Database.open(self._database)
 
-    def _first_guess(self, alias: str, fisheye: bool) -> Any:
+    def _extract_flat(self, aliases: list[str], camera: Any, threads: int) -> None:
+        doubled = max(camera.width, camera.height) < 0.75 * _WORKING_SIZE
+        options = {
+            "num_threads": threads,
+            "max_image_size": _WORKING_SIZE // 2 if doubled else _WORKING_SIZE,
+            "sift": {"max_num_features": _FEATURES, "first_octave": -1 if doubled else 0},
+        }
+        reader = {"existing_camera_id": camera.camera_id}
+        self._colmap.extract_features(
+            self._database, self._linked, aliases, reader_options=reader, extraction_options=options
+        )
+
+    def _extract_panoramas(self, aliases: list[str], camera: Any, threads: int) -> None:
+        reader = {"existing_camera_id": camera.camera_id}
+        self._colmap.import_images(self._database, self._linked, image_names=aliases, options=reader)
+        with ThreadPoolExecutor(threads) as pool, self._open() as database:
+            found = pool.map(sphere_features, [self._linked / alias for alias in aliases])
+            for alias, (positions, descriptors) in zip(aliases, found, strict=True):
+                if image := database.read_image_with_name(alias):
+                    database.write_keypoints(image.image_id, positions)
+                    database.write_descriptors(image.image_id, descriptors)
+
+    def _first_guess(self, alias: str, fisheye: bool, is_panorama: bool) -> Any:
         """A camera with the focal length of the EXIF tags, or a usual one."""
+        if is_panorama:
+            return self._colmap.infer_camera_from_image(
+                self._linked / alias, {"camera_model": "EQUIRECTANGULAR"}
+            )
         lens = {"camera_model": "RADIAL_FISHEYE", "default_focal_length_factor": _FISHEYE_FOCAL}
         camera = self._colmap.infer_camera_from_image(self._linked / alias, lens if fisheye else {})
         camera.has_prior_focal_length |= fisheye  # without one, pairs are checked as if lines stayed straight

@@ -17,6 +17,7 @@ class Still:
     name: str
     camera: Hashable  # equal for stills that share their intrinsics
     place: tuple[float, float] | None = None  # latitude and longitude in degrees
+    projection: str | None = None  # None if flat or untagged; else WHOLE or PART, of panoramas.py
 
 
 def mask_path(images: Path, name: str) -> Path:

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 from splat_densify.data.capture.names import decode_name
 from splat_densify.data.prepare.extra import load_av
+from splat_densify.data.prepare.panoramas import PART, WHOLE
 from splat_densify.data.prepare.stills import Report, Still, save_still
 from splat_densify.data.wording import counted, printable
 from splat_densify.errors import InputError
@@ -24,6 +25,8 @@ _REACH = 0.35  # of a stretch's length, either side of its middle, so that two p
 _JUDGED_SIZE = 960  # pixels; small enough to average away the sensor's noise
 _WHOLE = 0.98  # of its stated length, for a video not to count as cut short
 _HDR_CURVES = (16, 18)  # PQ and HLG, as ITU-T H.273 numbers them
+_EQUIRECTANGULAR, _SINGLE_LENSES = 0, (4, 5, 6)  # FFmpeg's projections; those three are no panoramas
+_TWO_EYES = range(1, 8)  # FFmpeg's ways to pack a stereo pair
 
 
 def take_frames(
@@ -36,10 +39,10 @@ def take_frames(
     for number, (video, count) in enumerate(zip(videos, counts, strict=True), 1):
         share = min(max(round(wanted * count / sum(counts)), 1), count)
         folder = f"{number:02}-{decode_name(os.fsencode(video.stem))}/" if len(videos) > 1 else ""
-        for done, (index, image) in enumerate(_sharpest(video, count, share, notes), 1):
+        for done, (index, image, projection) in enumerate(_sharpest(video, count, share, notes), 1):
             name = f"{folder}frame_{index:06}.jpg"
             save_still(image, images / name)
-            stills.append(Still(name, (video, image.size)))
+            stills.append(Still(name, (video, image.size), projection=projection))
             report(f"Taking frames of {printable(video.name)}", done, share)
     notes.append(f"Took the sharpest {len(stills):,} of {counted(sum(counts), 'frame')}, evenly spread.")
     return stills
@@ -106,8 +109,10 @@ def _stated_seconds(stream: Any) -> float:
     return (stream.container.duration or 0) / 1e6
 
 
-def _sharpest(video: Path, count: int, share: int, notes: list[str]) -> Iterator[tuple[int, Image.Image]]:
-    """The number and picture of the best frame in each of `share` equal stretches."""
+def _sharpest(
+    video: Path, count: int, share: int, notes: list[str]
+) -> Iterator[tuple[int, Image.Image, str | None]]:
+    """The number, picture and tagged projection of the best frame in each of `share` equal stretches."""
     reach = max(_REACH, 0.5 * share / count + 1e-9)  # a short stretch still has a frame to offer
 
     def position(numbered: tuple[int, Any]) -> float:
@@ -120,7 +125,7 @@ def _sharpest(video: Path, count: int, share: int, notes: list[str]) -> Iterator
         central = (frame for frame in frames if abs(position(frame) % 1 - 0.5) <= reach)
         for _, stretch in groupby(central, lambda frame: int(position(frame))):
             index, frame = max(stretch, key=lambda numbered: sharpness(_grey(numbered[1])))
-            yield index, _upright(frame, float(stream.sample_aspect_ratio or 1))
+            yield index, _upright(frame, float(stream.sample_aspect_ratio or 1)), _projection(frame)
 
 
 def _decoded(stream: Any, video: Path, notes: list[str]) -> Iterator[Any]:
@@ -147,6 +152,17 @@ def _tag(frame: Any, name: str) -> bytes | None:
         return bytes(frame.side_data[name])
     except (KeyError, ValueError):
         return None
+
+
+def _projection(frame: Any) -> str | None:
+    """By the first field of FFmpeg's AVSphericalMapping and AVStereo3D."""
+    mapping, stereo = (
+        None if (tag := _tag(frame, name)) is None else struct.unpack_from("i", tag)[0]
+        for name in ("SPHERICAL", "STEREO3D")
+    )
+    if mapping is None or mapping in _SINGLE_LENSES:
+        return None
+    return WHOLE if mapping == _EQUIRECTANGULAR and stereo not in _TWO_EYES else PART
 
 
 def _upright(frame: Any, pixel_aspect: float) -> Image.Image:
