@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import arg
 
 from splat_densify.cli.console import file_size, say
 from splat_densify.errors import InputError
 from splat_densify.train.config import DeviceName
+from splat_densify.train.config.background import Color, parse_background
 
 if TYPE_CHECKING:
     from numpy import ndarray
 
     from splat_densify.cli.progress import Display
-    from splat_densify.data.dataset import Camera
 
 _USUAL_SIZE = 1280, 720
-_RANGES = {"--frames": (1, 99_999), "--size": (16, 7680)}
+_MOST_FRAMES, _SHORTEST, _LONGEST = 99_999, 16, 7680
 
 
 def run(
@@ -32,43 +33,49 @@ def run(
     orbit: bool = False,
     depth: bool = False,
     frames: Annotated[int | None, arg(metavar="N", help_behavior_hint="")] = None,
-    size: Annotated[int | None, arg(metavar="PIXELS", help_behavior_hint="")] = None,
+    size: Annotated[str | None, arg(metavar="N|WxH", help_behavior_hint="")] = None,
     device: DeviceName = "auto",
     overwrite: bool = False,
+    background: Annotated[str | None, arg(metavar="COLOUR|transparent", help_behavior_hint="")] = None,
 ) -> None:
     """Film Gaussians along a smooth path through their cameras, or in an orbit if there are none.
 
     Args:
-        splats: A run's folder, or a .ply, .spz or .splat file from any trainer.
+        splats: A run's folder, or a splat file from any trainer.
         out: An .mp4 video or a looping .webp (both need the `capture` extra), or a folder for PNG files.
         dataset: The path follows its cameras. Default: those of the run.
         orbit: Circle what the first camera looks at, also if there are cameras to follow.
         depth: Show distance in place of colour: red is near and blue is far.
         frames: How many, at 30 a second; more is slower and calmer. Default: chosen for the path's length.
-        size: The longer side of a frame. Default: that of the photos, up to 1280.
+        size: The longer side of a frame, or both, as in 1080x1920. Default: that of the photos, up to 1280.
         device: Where to draw. `auto` takes a GPU if a trial render works on it.
         overwrite: Replace the video, or the frames in the folder.
+        background: black, white, R,G,B, hex, or transparent (not for .mp4). Default: the one trained on.
     """
     from splat_densify.cli.progress import open_display
     from splat_densify.present import camera_path
     from splat_densify.present.cameras import find_cameras
+    from splat_densify.present.closeup import close_up_along
     from splat_densify.present.film_files import check_film_destination, write_film
-    from splat_densify.present.framing import frame
+    from splat_densify.present.framing import frame, usual_size
     from splat_densify.present.opening import open_splats, within_degree_3
 
-    for (flag, (low, high)), value in zip(_RANGES.items(), (frames, size), strict=True):
-        if value is not None and not low <= value <= high:
-            raise InputError(f"{flag} is {value}, but it must be from {low} to {high:,}.")
-    check_film_destination(out, overwrite)
+    if frames is not None and not 1 <= frames <= _MOST_FRAMES:
+        raise InputError(f"--frames is {frames}, but it must be from 1 to {_MOST_FRAMES:,}.")
+    sides = None if size is None else _sides(str(size))
+    behind = None if background is None else _background(background)
+    check_film_destination(out, overwrite, transparent=behind == "transparent")
     gaussians = within_degree_3(open_splats(splats), splats)
     cameras = find_cameras(splats, gaussians, dataset)
-    framing, (width, height) = frame(gaussians, cameras), _frame_size(cameras, size)
+    shape = usual_size(cameras) if cameras else gaussians.photo_size or _USUAL_SIZE
+    usual = min(max(*shape, _SHORTEST), _USUAL_SIZE[0]) if cameras else _USUAL_SIZE[0]
+    framing, (width, height) = frame(gaussians, cameras), _frame_size(shape, sides or (usual,))
     tour = (
         None
         if orbit or not cameras
         else camera_path.tour(cameras, gaussians.offset, framing.distance, frames)
     )
-    path = tour or camera_path.orbit(framing, frames)
+    framing, path = close_up_along(gaussians, framing, tour or camera_path.orbit(framing, frames))
 
     from splat_densify.kernels.threads import reserve_cores
     from splat_densify.present.filming import Film, Shot
@@ -78,16 +85,37 @@ def run(
     count, route = len(path.eyes), f"past {len(cameras):,} cameras" if tour else "in an orbit"
     say(f"Rendering {count:,} frames of {width} by {height} pixels, {route}. {reason}")
     with open_display() as display, reserve_cores() if chosen.type == "cpu" else nullcontext():
-        film = Film(gaussians, Shot(framing, path, width, height), chosen)
+        film = Film(gaussians, Shot(framing, path, width, height, behind), chosen)
         written = write_film(out, _with_progress(film.depths() if depth else film.colors(), count, display))
     say(f"Wrote {out}: {count:,} frames in {file_size(written)}.")
 
 
-def _frame_size(cameras: Sequence[Camera], longer: int | None) -> tuple[int, int]:
-    """In the shape of the first photo, and even, as video needs."""
-    width, height = (cameras[0].width, cameras[0].height) if cameras else _USUAL_SIZE
-    scale = (longer or min(max(width, height, 16), _USUAL_SIZE[0])) / max(width, height)
-    return 2 * max(round(scale * width / 2), 1), 2 * max(round(scale * height / 2), 1)
+def _sides(size: str) -> tuple[int, ...]:
+    match = re.fullmatch(r"([0-9]{1,5})(?: *[x\u00d7] *([0-9]{1,5}))?", size.strip().lower())
+    sides = tuple(int(side) for side in match.groups() if side) if match else ()
+    if not sides or not all(_SHORTEST <= side <= _LONGEST for side in sides):
+        raise InputError(
+            f"--size is {size}, but it must be the longer side, such as 1280, or the width and the height, "
+            f"such as 1080x1920. A side has {_SHORTEST} to {_LONGEST:,} pixels."
+        )
+    return sides
+
+
+def _frame_size(shape: tuple[int, ...], sides: tuple[int, ...]) -> tuple[int, int]:
+    """One side scales `shape`, and two replace it. The result is even, as video needs."""
+    width, height = sides if len(sides) == 2 else (side * sides[0] / max(shape) for side in shape)
+    return 2 * max(round(width / 2), 1), 2 * max(round(height / 2), 1)
+
+
+def _background(text: str) -> Color | Literal["transparent"]:
+    try:
+        color = None if text.strip().lower() == "transparent" else parse_background(text)
+    except InputError:
+        raise InputError(
+            f"--background is {text!r}, but it must be transparent, black, white, three numbers up to 255 "
+            "such as 0,177,64, or six hex digits such as 00b140."
+        ) from None
+    return color or "transparent"  # which is what `none` says too
 
 
 def _with_progress(frames: Iterable[ndarray], count: int, display: Display) -> Iterator[ndarray]:

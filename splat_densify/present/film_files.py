@@ -24,10 +24,15 @@ _VIDEOS: dict[str, tuple[dict[str, str], dict[str, dict[str, str]]]] = {
 _BT601, _SRGB_PRIMARIES, _SRGB_CURVE = 6, 1, 13  # as H.273 numbers them
 
 
-def check_film_destination(out: Path, overwrite: bool) -> None:
+def check_film_destination(out: Path, overwrite: bool, transparent: bool = False) -> None:
     """Refuse now, not after the rendering."""
     if not _is_folder(out):
-        _codec(check_destination(out, overwrite, _VIDEOS))
+        ending = check_destination(out, overwrite, _VIDEOS)
+        if transparent and ending == ".mp4":
+            raise InputError(
+                "An .mp4 cannot be transparent. Give a .webp as --out, or a folder for PNG files."
+            )
+        _codec(ending)
     elif out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Name a folder, or end the name in {' or '.join(_VIDEOS)}.")
     elif _frames_in(out) and not overwrite:
@@ -68,16 +73,17 @@ def _write_video(path: Path, frames: Iterable[np.ndarray]) -> None:
     (container_options, codecs), codec = _VIDEOS[ending], _codec(ending)
     with atomic_write(path) as file, av.open(file, "w", ending[1:], container_options) as container:
         stream: Any = container.add_stream(codec, FRAMES_PER_SECOND, codecs[codec])
-        stream.pix_fmt = "yuv420p"
         # What PyAV converts with. Players take an unmarked video for BT.709, which would shift its colours.
         context = stream.codec_context
         context.colorspace, context.color_primaries, context.color_trc = _BT601, _SRGB_PRIMARIES, _SRGB_CURVE
         for index, frame in enumerate(frames):
+            pixels, stored = ("rgba", "yuva420p") if frame.shape[2] == 4 else ("rgb24", "yuv420p")
             if index == 0:
+                stream.pix_fmt = stored
                 stream.height, stream.width = frame.shape[:2]
                 if not codecs[codec]:  # These have no setting for quality.
                     stream.bit_rate = FRAMES_PER_SECOND * frame.size // 8
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, pixels)))
         container.mux(stream.encode())
 
 

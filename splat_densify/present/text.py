@@ -19,14 +19,20 @@ def escape_controls(text: str) -> str:
 
 
 def program() -> str:
-    """How the user can call this program again, also if its environment is not activated."""
+    """How the user can call this program again from here, also if its environment is not activated."""
     if shutil.which(PROGRAM):
         return PROGRAM
-    script = shutil.which(PROGRAM, path=sysconfig.get_path("scripts"))
-    if script is None:
-        return shlex.join([sys.executable, "-m", "splat_densify"])
+    script, *more = words = program_from_anywhere()
     here = Path.cwd()
-    return shlex.quote(str(Path(script).relative_to(here)) if here in Path(script).parents[1:] else script)
+    if not more and here in Path(script).parents[1:]:
+        return shlex.quote(str(Path(script).relative_to(here)))
+    return shlex.join(words)
+
+
+def program_from_anywhere() -> list[str]:
+    """The words that call this program from any folder, whatever PATH holds."""
+    script = shutil.which(PROGRAM, path=sysconfig.get_path("scripts"))
+    return [script] if script else [sys.executable, "-m", "splat_densify"]
 
 
 def file_size(size: float) -> str:

@@ -1,7 +1,13 @@
+import html
 import json
+import os
+import re
 import shlex
+import subprocess
 from dataclasses import replace
 from functools import wraps
+from itertools import pairwise, zip_longest
+from pathlib import Path
 
 import pytest
 
@@ -17,9 +23,12 @@ def advice(scored):
     started = replace(started, settings=replace(started.settings, steps=1000))
     config = json.loads((finished.out / "config.json").read_text()) | {"steps": 1000}
 
-    def commands(curve=(20, 25, 26, 26), psnrs=(26, 26, 26), given=None, stored=None, **figures):
+    def commands(curve=(20, 25, 26, 26), psnrs=(26, 26, 26), given=None, stored=None, gains=(), **figures):
         history = [Progress(250 * step, 0.1, 100, 1, {}, psnr) for step, psnr in enumerate(curve, 1)]
-        photos = {f"{index}.png": {"psnr": psnr} for index, psnr in enumerate(psnrs)}
+        photos = {
+            f"{index}.png": {"psnr": psnr, "psnr_corrected": psnr + gain}
+            for index, (psnr, gain) in enumerate(zip_longest(psnrs, gains, fillvalue=0))
+        }
         usual = {"psnr": 26, "peak_gaussians": 100, "gaussians": 100, "max_size": 48, "photos": photos}
         ended = replace(finished, metrics=usual | figures, history=history)
         run = Run(started, ended, 500, config | (stored or {}), given or {})
@@ -45,6 +54,8 @@ def test_a_sound_run_is_only_told_how_to_share(advice):
         ({"max_size": 16}, "--max-size 32"),
         ({"psnr": None, "curve": (), "psnrs": ()}, "--test-every 8"),
         ({"psnr_corrected": 28}, "--exposure on"),
+        ({"psnrs": (26, 20, 27), "gains": (0, 5, 0), "psnr_corrected": 26.5}, "--exposure on"),
+        ({"psnrs": (26, 20, 27), "gains": (0, 1, 0)}, "--refine-poses"),
         ({"psnrs": (26, 20, 27)}, "--refine-poses"),
         ({"psnrs": (26, 20, 27), "refine_poses": True}, " inspect "),
         ({"gaussians": 10**6}, "--budget 150000"),
@@ -60,6 +71,43 @@ def test_each_figure_gets_its_own_advice_with_real_flags(advice, cli, monkeypatc
 
 def test_a_correction_that_was_on_is_not_advised(advice):
     assert list(advice(psnr_corrected=28, exposure=True)) == ["Share it"]
+
+
+def test_a_dark_photo_is_explained_and_does_not_hide_a_blurred_one(advice):
+    figures = {"psnrs": (26, 18, 27, 21, 26), "gains": (0, 8), "exposure": True}
+    assert list(advice(**figures)) == [
+        "One photo is exposed differently",
+        "Look at the worst photo",
+        "Share it",
+    ]
+
+
+@pytest.mark.slow
+def test_the_reports_commands_run_in_a_new_shell_in_another_folder(cli, tiny_run, tmp_path, monkeypatch):
+    pytest.importorskip("viser")
+    (here := tmp_path / "my work").mkdir()
+    monkeypatch.chdir(here)
+    Path("it's.toml").write_text("steps = 4\n[tuning]\nssim_weight = 0.3")
+    dataset, start = (os.path.relpath(path) for path in (tiny_run.with_name("dataset"), tiny_run))
+    flags = "--recipe", "it's.toml", "--init", start, "--model", f"{dataset}/sparse/0", "--max-size=24"
+    assert cli("train", dataset, "--out", "run", *flags)[0] == 0
+    for code in re.findall("<code>(.*?)</code>", Path("run/report.html").read_text("utf-8")):
+        command = html.unescape(re.sub("<.*?>", "", code))
+        subprocess.run(command, shell=True, check=True, cwd=tmp_path, env=os.environ | {"PATH": os.defpath})
+    again = json.loads(Path("run-larger/config.json").read_text())
+    assert (again["tuning"]["ssim_weight"], again["init"]) == (0.3, str(tiny_run.resolve()))
+    assert Path("run/scene.html").is_file()
+
+
+def test_paths_are_given_in_full_and_a_shipped_recipe_by_its_name(advice, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("my.toml").touch()
+    for recipe, expected in ("my.toml", str(tmp_path / "my.toml")), ("web", "web"):
+        given, stored = {"recipe": Path(recipe), "init": Path("old")}, {"init": "/runs/old"}
+        words = shlex.split(advice(max_size=16, given=given, stored=stored)["Use larger photos"])
+        values = dict(pairwise(words))
+        assert (values["--recipe"], values["--init"]) == (expected, "/runs/old")
+        assert Path(words[0]).is_absolute()
 
 
 def test_a_command_repeats_the_run_but_for_its_change(advice, cli, scored, monkeypatch):

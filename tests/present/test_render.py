@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 from scipy.spatial.transform import Rotation
 
 from splat_densify.data.splats.ply import write_ply
 from splat_densify.present import camera_path
 from splat_densify.present.cameras import write_cameras
+from splat_densify.present.closeup import close_up
 from splat_densify.present.film_files import write_film
 from splat_densify.present.framing import frame
 from tests.present.rigs import BLUE, GREEN, RED, TILT, balls, camera, facing, orbit, survey
@@ -60,6 +61,62 @@ def test_depth_runs_from_red_to_blue(cli, run):
     (color,), (depth,) = pictures(run / "color"), pictures(run / "depth")
     near, far = depth[tuple(spot(color, BLUE))], depth[tuple(spot(color, 0 * RED))]
     assert near.argmax() == 0 and far.argmax() == 2 and not depth[0].any()
+
+
+@pytest.mark.parametrize("mode", [[], ["--depth"]])
+def test_a_transparent_frame_laid_on_a_colour_is_the_frame_on_that_colour(cli, run, mode):
+    for name in "transparent", "#00b140":
+        cli("render", run, "--out", run / name, "--frames=1", "--background", name, DEVICE, *mode)
+    (clear,), (green,) = pictures(run / "transparent"), pictures(run / "#00b140")
+    alpha = clear[..., 3:]
+    assert alpha[0].max() == 0 and alpha.max() > 0.9
+    laid = clear[..., :3] * alpha + (1 - alpha) * np.array([0, 177, 64]) / 255
+    np.testing.assert_allclose(laid, green, atol=0.01)
+
+
+def test_a_webp_keeps_the_transparency_of_each_frame(cli, run):
+    pytest.importorskip("av")
+    for name in "film", "film.webp":
+        cli("render", run, "--out", run / name, "--frames=3", "--background=transparent", DEVICE)
+    with Image.open(run / "film.webp") as animation:
+        alphas = np.array([np.asarray(frame)[..., 3] for frame in ImageSequence.Iterator(animation)]) / 255
+    np.testing.assert_allclose(alphas, pictures(run / "film")[..., 3], atol=0.05)
+
+
+def test_a_frame_of_another_shape_holds_the_whole_view(cli, run):
+    for size in "100", "100x200", "200X100":
+        cli("render", run, "--out", run / size, "--frames=1", "--size", size, DEVICE)
+    square, tall, wide = (pictures(run / size)[0] for size in ("100", "100x200", "200X100"))
+    np.testing.assert_allclose(tall[50:150], square, atol=0.02)
+    np.testing.assert_allclose(wide[:, 50:150], square, atol=0.02)
+
+
+@pytest.mark.parametrize("flags", [[], ["--level"]])
+def test_a_portrait_capture_stays_upright_away_from_its_run(cli, run, tmp_path_factory, flags):
+    first, *others = orbit(TILT)
+    write_cameras(run, [replace(first, height=60), *(replace(c, width=50) for c in others)], np.zeros(3))
+    alone = tmp_path_factory.mktemp("away") / "scene.compressed.ply"
+    cli("export", run, alone, *flags)
+    for source in run, alone:
+        _, out, _ = cli("render", source, "--out", run, "--frames=1", "--size=64", "--overwrite")
+        assert "of 32 by 64" in out
+
+
+@pytest.mark.parametrize("flags", [["--size=60x120"], ["--size=120x60", "--orbit"]])
+@pytest.mark.parametrize("middle", [[0, 0, 0], [2, 1, 0]])
+def test_a_small_subject_fills_every_frame_and_stays_whole(cli, run, middle, flags):
+    points = np.random.default_rng(0).normal(size=(400, 3))
+    points = 0.2 * points / np.linalg.norm(points, axis=1, keepdims=True) + middle
+    write_ply(run / "splats.ply", balls(points @ TILT.T, radius=0.01))
+    cli("render", run, "--out", run / "film", "--frames=4", DEVICE, *flags)
+    for image in pictures(run / "film"):
+        assert 48 <= np.ptp(np.argwhere(image[..., 0] > 0.5), axis=0).min() <= 57
+
+
+def test_a_scene_around_the_cameras_keeps_the_photos_view():
+    splats = balls(np.random.default_rng(0).normal(0, 3, (400, 3)))
+    framing = frame(splats, orbit(TILT))
+    assert close_up(splats, framing) is framing
 
 
 def test_a_video_holds_the_frames_in_their_colours(cli, run):
@@ -155,6 +212,10 @@ def test_an_interruption_leaves_the_earlier_film(tmp_path, name):
         (["--out=splats.ply", "--overwrite"], ".mp4, .webp"),
         (["--out=film", "--frames=0"], "--frames is 0"),
         (["--out=film", "--size=99999"], "--size is 99999"),
+        (["--out=film", "--size=1080x"], "--size is 1080x"),
+        (["--out=film", "--size=640x0"], "--size is 640x0"),
+        (["--out=film", "--background=auto"], "must be transparent, black"),
+        (["--out=film.mp4", "--background=transparent"], "cannot be transparent"),
         (["--out=film", "--dataset=none"], "none"),
     ],
 )

@@ -30,6 +30,7 @@ const lines = (element) => {
 };
 return {
   page: document.documentElement.scrollWidth,
+  advice: document.querySelector(".advice").offsetTop,
   picture: Math.min(...all("img").map((image) => image.width)),
   "number lines": Math.max(...all(".key span, td").map(lines)),
   labels: all(".chart text").map((t) => parseFloat(getComputedStyle(t).fontSize) * t.getScreenCTM().a),
@@ -112,7 +113,7 @@ def test_it_is_readable_at_any_width(browser, tiny_run, width):
     with screen(browser, width, 800, touch=width < 600):
         browser.get((tiny_run / "report.html").as_uri())
         found = browser.execute_script(MEASURE)
-    assert found["page"] <= width
+    assert found["page"] <= width and found["advice"] < 900
     assert found["picture"] >= 160 and found["number lines"] == 1
     assert 11 <= min(found["labels"]) <= max(found["labels"]) <= 17
 

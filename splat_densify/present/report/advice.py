@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from splat_densify.present.text import PROGRAM
+from splat_densify.present.text import program_from_anywhere
 from splat_densify.train.config import MAX_GAUSSIANS, TrainConfig, flag
 from splat_densify.train.config.background import background_name
 from splat_densify.train.events import Finished, Started
@@ -18,6 +18,7 @@ _FEW_VISITS = 20  # steps for each training photo
 _SEE_THROUGH = 0.85
 _LARGE_COUNT = 300_000
 _SIZES = ("steps", "budget", "max_size")
+_PATHS = ("model", "masks", "importance", "init")  # config.json has them in full
 _NOT_REPEATED = ("dataset", "out", "resume", "overwrite", "device", "save_every", "downscale", "tuning")
 
 
@@ -26,6 +27,7 @@ class Advice:
     title: str
     reason: str
     command: str
+    """It runs from any folder. Empty if there is nothing to run."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,17 @@ class Run:
         flags = {name: self.config[name] for name in _SIZES}
         for field in fields(TrainConfig):  # A resumed run was given its flags earlier.
             stored = self.config.get(field.name, field.default)
-            if stored != field.default and (
-                type(stored) is type(field.default) or field.name in ("model", "masks", "importance", "init")
-            ):
+            if stored != field.default and (type(stored) is type(field.default) or field.name in _PATHS):
                 flags[field.name] = stored
         if background := self.started.settings.background:
             flags["background"] = background_name(background)
+        for name, value in self.given.items():
+            if name == "recipe" and value is not None and Path(value).is_file():  # or it is shipped
+                flags[name] = Path(value).resolve()
+            elif name not in _PATHS or name not in flags:
+                flags[name] = value
         words = ["--out", f"{self.finished.out.resolve()}-{label}"]
-        for name, value in {**flags, **self.given, **changes}.items():
+        for name, value in (flags | changes).items():
             if name not in _NOT_REPEATED and value is not None:
                 switch = getattr(TrainConfig, name, False) is False and isinstance(value, bool)
                 words += [flag(name)] * bool(value) if switch else [flag(name), str(value)]
@@ -74,27 +79,8 @@ def _faults(run: Run) -> Iterator[Advice]:
             run.again("scored", test_every=8),
         )
         return
-    gain = (metrics.get("psnr_corrected") or metrics["psnr"]) - metrics["psnr"]
-    if gain >= 2 * NOTABLE_CORRECTION_DB and not metrics.get("exposure"):
-        yield Advice(
-            "Even out the exposure",
-            f"Matching each photo's colours adds {gain:.1f} dB, so exposure or white balance may vary "
-            "between photos. Training can paint such changes as haze.",
-            run.again("exposure", exposure="on"),
-        )
-    psnrs = {name: scores["psnr"] for name, scores in metrics["photos"].items()}
-    worst = min(psnrs, key=psnrs.__getitem__)
-    if (gap := median(psnrs.values()) - psnrs[worst]) >= _OUTLIER_DB:
-        reason = (
-            f"{worst} scores {gap:.1f} dB below the median. If its render is hazy or has holes, take more "
-            "photos from near there. "
-        )
-        if metrics.get("refine_poses"):
-            command = _command("inspect", run.config["dataset"])
-            yield Advice("Look at the worst photo", f"{reason}Check the dataset too:", command)
-        else:
-            reason += "If it is shifted or doubled, the camera poses may be off:"
-            yield Advice("Look at the worst photo", reason, run.again("poses", refine_poses=True))
+    yield from _exposure(run)
+    yield from _worst_photo(run)
     if drop := _overfit(run):
         settings = run.started.settings
         smaller = (
@@ -108,6 +94,61 @@ def _faults(run: Run) -> Iterator[Advice]:
             "training photos alone. More photos help most; otherwise give it less freedom.",
             run.again("simpler", **smaller),
         )
+
+
+def _exposure(run: Run) -> Iterator[Advice]:
+    metrics = run.finished.metrics
+    worst, gap = _lowest(metrics["photos"], "psnr")
+    if gap >= _OUTLIER_DB and (own_gain := _color_gain(metrics["photos"][worst])) >= gap / 2:
+        reason = (
+            f"{worst} scores {gap:.1f} dB below the median, and matching its colours adds {own_gain:.1f} dB, "
+            "so its exposure or white balance differs from the others'."
+        )
+        if metrics.get("exposure"):
+            remedy = "Training allowed for that, so the scene is not at fault. Lock both when you capture."
+            yield Advice("One photo is exposed differently", f"{reason} {remedy}", "")
+            return
+    elif (gain := _color_gain(metrics)) >= 2 * NOTABLE_CORRECTION_DB and not metrics.get("exposure"):
+        reason = (
+            f"Matching each photo's colours adds {gain:.1f} dB, so exposure or white balance may vary "
+            "between photos."
+        )
+    else:
+        return
+    reason += " Training can paint such changes as haze."
+    yield Advice("Even out the exposure", reason, run.again("exposure", exposure="on"))
+
+
+def _worst_photo(run: Run) -> Iterator[Advice]:
+    """One that lies far below the others for another reason than its colours."""
+    metrics = run.finished.metrics
+    photos = metrics["photos"]
+    worst, gap = _lowest(photos, "psnr")
+    if _color_gain(photos[worst]) >= gap / 2 > 0:
+        worst, gap = _lowest(photos, "psnr_corrected")
+    if gap < _OUTLIER_DB:
+        return
+    reason = (
+        f"{worst} scores {gap:.1f} dB below the median. If its render is hazy or has holes, take more "
+        "photos from near there. "
+    )
+    if metrics.get("refine_poses"):
+        command = _command("inspect", run.config["dataset"])
+        yield Advice("Look at the worst photo", f"{reason}Check the dataset too:", command)
+    else:
+        reason += "If it is shifted or doubled, the camera poses may be off:"
+        yield Advice("Look at the worst photo", reason, run.again("poses", refine_poses=True))
+
+
+def _lowest(photos: Mapping[str, Mapping[str, float]], key: str) -> tuple[str, float]:
+    """The photo with the lowest score, and how far that lies below the median."""
+    scores = {name: figures[key] for name, figures in photos.items()}
+    worst = min(scores, key=scores.__getitem__)
+    return worst, median(scores.values()) - scores[worst]
+
+
+def _color_gain(scores: Mapping[str, Any]) -> float:
+    return (scores.get("psnr_corrected") or scores["psnr"]) - scores["psnr"]
 
 
 def _improvements(run: Run) -> Iterator[Advice]:
@@ -174,4 +215,4 @@ def _unfinished(run: Run) -> str:
 
 
 def _command(*words: str | Path) -> str:
-    return shlex.join([PROGRAM, *map(str, words)])
+    return shlex.join([*program_from_anywhere(), *map(str, words)])

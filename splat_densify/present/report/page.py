@@ -30,8 +30,8 @@ def write_report(
     body = tag(
         "body",
         scores.header(title, run),
-        *scores.photos(run),
         *scores.what_to_try(run),
+        *scores.photos(run),
         *_curves(finished, cap),
         *_densification(started.dataset, finished),
         *_record(run),

@@ -1,4 +1,4 @@
-"""The report's first half: how good the run is, which photos are worst, and what to try."""
+"""The report's first half: how good the run is, what to try, and which photos are worst."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -58,7 +58,12 @@ def header(title: str, run: Run) -> Markup:
 def what_to_try(run: Run) -> Iterator[Markup]:
     yield tag("h2", "What to try")
     items = (
-        tag("li", tag("b", item.title), tag("p", item.reason), tag("code", *_unbroken(item.command)))
+        tag(
+            "li",
+            tag("b", item.title),
+            tag("p", item.reason),
+            tag("code", *_unbroken(item.command)) if item.command else "",
+        )
         for item in advise(run)
     )
     yield tag("ul", *items, class_="advice")
