@@ -24,6 +24,7 @@ COMMANDS = {
     "prepare": "Find the camera poses of photos or a video, and write a dataset.",
     "train": "Train Gaussians on a COLMAP dataset.",
     "eval": "Score a splat file on a dataset's held-out photos.",
+    "compare": "Put the scores of several runs into one table.",
     "view": "Orbit a splat file in the browser.",
     "render": "Film a splat file along its cameras, or in an orbit.",
     "export": "Convert a splat file to a compact format or a web page; crop and level it.",

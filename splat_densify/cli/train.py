@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 import sys
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,12 +14,15 @@ from tyro.conf import Suppress, arg
 
 from splat_densify.cli.console import duration, file_size, is_main_rank, program, say, warn
 from splat_densify.errors import InputError
+from splat_densify.present.results.line import scores_line
 from splat_densify.present.viewer import Address, Viewer, serve
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.events import Finished, Interrupted, Progress, Started
 
 if TYPE_CHECKING:
     from splat_densify.cli.progress import Display
+
+_NOTABLE_COMPILE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,16 @@ class LiveView(Address):
 
 
 def run(
-    config: Annotated[TrainConfig, arg(name="")], viewer: LiveView, typed: Suppress[frozenset[str]]
+    config: Annotated[TrainConfig, arg(name="")],
+    viewer: LiveView,
+    typed: Suppress[frozenset[str]],
+    tensorboard: bool = False,
 ) -> int:
-    """Train Gaussians on a COLMAP dataset."""
+    """Train Gaussians on a COLMAP dataset.
+
+    Args:
+        tensorboard: Log the curves and a few renders into --out. Needs the `tensorboard` extra.
+    """
     config = replace(config, explicit=typed & set(vars(config)))
     config.completed()  # Refuse a bad value now, not after the seconds that torch takes to load.
     if not viewer.view and (idle := sorted(typed & {"host", "port"})):
@@ -41,10 +51,10 @@ def run(
             f"--{idle[0]} is for the viewer, which is off. Add --view, or leave --{idle[0]} out."
         )
     if not (viewer.view and is_main_rank()):
-        return train_and_report(config)
+        return train_and_report(config, tensorboard=tensorboard)
     with serve(viewer) as live:
         try:
-            status = train_and_report(config, live)
+            status = train_and_report(config, live, tensorboard=tensorboard)
         except BaseException:
             live.remark(", stopped before it could finish")
             raise
@@ -54,12 +64,12 @@ def run(
     return status
 
 
-def train_and_report(config: TrainConfig, viewer: Viewer | None = None) -> int:
+def train_and_report(config: TrainConfig, viewer: Viewer | None = None, *, tensorboard: bool = False) -> int:
     """Run to the end, write the report and say what there is. Returns the exit status."""
     from splat_densify.cli.progress import open_display
 
     with open_display() as display:
-        ending = _follow(config, display, viewer)
+        ending = _follow(config, display, viewer, tensorboard)
         if isinstance(ending, tuple):
             display.activity("Writing the report")
             from splat_densify.present.report.page import write_report
@@ -67,7 +77,8 @@ def train_and_report(config: TrainConfig, viewer: Viewer | None = None) -> int:
             write_report(*ending, _cap(ending[0]), config.given())
     if isinstance(ending, Interrupted):
         warn(f"Stopped and saved at step {ending.step:,}. To continue:")
-        warn(f"  {_command('train', config.dataset, '--out', config.out, '--resume')}")
+        flags = ["--resume", "--tensorboard"] if tensorboard else ["--resume"]
+        warn(f"  {_command('train', config.dataset, '--out', config.out, *flags)}")
         return 128 + ending.signal
     if ending is not None:
         _summarise(ending[1])
@@ -75,7 +86,7 @@ def train_and_report(config: TrainConfig, viewer: Viewer | None = None) -> int:
 
 
 def _follow(
-    config: TrainConfig, display: Display, viewer: Viewer | None
+    config: TrainConfig, display: Display, viewer: Viewer | None, tensorboard: bool
 ) -> tuple[Started, Finished] | Interrupted | None:
     """Show the run's events, and return how it ended: None on the ranks that write nothing."""
     display.activity("Loading the dataset")
@@ -83,11 +94,15 @@ def _follow(
     from splat_densify.kernels.extension import import_gsplat
 
     import_gsplat(for_gpu=config.device != "cpu")  # before the trainer does, since gsplat 1.6 compiles then
+    from splat_densify.present.results.tensorboard import TensorBoardLog
     from splat_densify.train.run import train
 
     ending: tuple[Started, Finished] | Interrupted | None = None
-    with closing(train(config)) as events:
-        for event in events:
+    with ExitStack() as stack:
+        log = stack.enter_context(closing(TensorBoardLog())) if tensorboard and is_main_rank() else None
+        for event in stack.enter_context(closing(train(config))):
+            if log:
+                log(event)
             match event:
                 case Started():
                     started, status = event, Status(event.settings.steps, _cap(event))
@@ -141,8 +156,10 @@ def _summarise(finished: Finished) -> None:
         f"in {metrics['steps']:,} steps and {duration(metrics['train_seconds'])}.",
         style="bold",
     )
+    if (metrics["compile_seconds"] or 0) >= _NOTABLE_COMPILE_SECONDS:
+        say(f"Compiling the kernels took another {duration(metrics['compile_seconds'])}.")
     if metrics["psnr"] is not None:
-        say(f"Held out: PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.4f}.", style="bold green")
+        say(f"Held out: {scores_line(metrics)}.", style="bold green")
         if metrics["exposure"]:
             say(f"With each photo's own exposure forgiven: PSNR {metrics['psnr_corrected']:.2f} dB.")
     say("\nWritten:")

@@ -10,16 +10,30 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, event, types
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from splat_densify.kernels.cache import ForgivingCache
+from splat_densify.kernels.stopwatch import COMPILING
 
 # Only fused multiply-adds: the other fast-math licences would let NaN slip through the culling tests.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 # Kernels allocate nothing, so they can go without the reference counts that threads would fight over.
 _OPTIONS["_nrt"] = False
+
+
+class _CompilerClock(event.Listener):
+    """Numba holds its compiler's lock both to compile a kernel and to load one from the cache."""
+
+    def on_start(self, _: Any) -> None:
+        COMPILING.__enter__()
+
+    def on_end(self, _: Any) -> None:
+        COMPILING.__exit__()
+
+
+event.register("numba:compiler_lock", _CompilerClock())
 
 
 @cache

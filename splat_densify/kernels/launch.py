@@ -12,8 +12,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from splat_densify.kernels.stopwatch import COMPILING
+
 if int(triton.__version__.partition(".")[0]) < 3:  # it would fail on our annotations, with a bare SyntaxError
     raise ImportError(f"it is {triton.__version__}, and the kernels need 3.0, which comes with torch 2.4")
+
+_launched: set[tuple[Any, ...]] = set()  # a kernel is compiled at its first launch with a set of options
 
 
 def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **options: Any) -> None:
@@ -22,7 +26,10 @@ def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **opti
         return
     index = first.get_device()  # -1 for the CPU tensors of Triton's interpreter
     elsewhere = index >= 0 and index != torch.cuda.current_device()
-    with torch.cuda.device(index) if elsewhere else nullcontext():
+    variant = id(kernel), *options.values()
+    clock = nullcontext() if variant in _launched else COMPILING
+    _launched.add(variant)
+    with torch.cuda.device(index) if elsewhere else nullcontext(), clock:
         # Fused multiply-adds are the default until Triton 3.10, and 3.9 warns unless told what is wanted.
         kernel[(programs,)](first, *arguments, enable_fp_fusion=True, **options)
 

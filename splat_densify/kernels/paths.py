@@ -13,6 +13,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from splat_densify.kernels.stopwatch import COMPILING
+
 TRITON_SWITCH = "SPLAT_DENSIFY_TRITON"  # the environment variable that, set to 0, keeps CUDA on torch
 _TOLERANCE = 1e-3  # of a result's largest value: far above rounding, and far below any wrong formula
 
@@ -59,7 +61,8 @@ class Operation:
     def path(self, device: torch.device) -> Path:
         """What runs on `device`. The first call for a GPU compiles the kernel and checks it."""
         if device not in self.paths:
-            self.paths[device] = self._choose(device)
+            with COMPILING:
+                self.paths[device] = self._choose(device)
         return self.paths[device]
 
     def _choose(self, device: torch.device) -> Path:

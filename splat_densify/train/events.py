@@ -45,7 +45,7 @@ class Progress:
     """The mean since the previous line."""
     gaussians: int
     seconds: float
-    """Time spent in training steps, over all resumptions."""
+    """Time spent in training steps, over all resumptions, without the time spent compiling kernels."""
     rates: Mapping[str, float]
     psnr: float | None
     """On a few held-out photos. None where it was not measured at this step."""

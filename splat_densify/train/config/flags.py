@@ -68,6 +68,10 @@ class TrainConfig(DatasetOptions, _CommonFlags):
     """Correct the training cameras' poses, and write them as a model into --out."""
     save_every: _Auto[int] = None
     """Training views between checkpoints. Default: one checkpoint every two minutes."""
+    lpips: bool = False
+    """Also score the result by LPIPS. Needs the `metrics` extra, and downloads VGG-16 once (553 MB)."""
+    lpips_weights: Annotated[_Auto[Path], arg(metavar="PATH")] = None
+    """VGG-16's weights or their folder, in place of that download. It implies --lpips."""
     seed: int = 0
     """Seeds the start cloud, the order of the photos and the strategy."""
     strategy: StrategyName = "score"

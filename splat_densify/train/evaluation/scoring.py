@@ -1,6 +1,6 @@
 """Scores of Gaussians on held-out photos, as a viewer draws them: in their file's mode and background."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.splats import Splats
-from splat_densify.render import psnr, ssim
+from splat_densify.train.evaluation.metrics import METRICS, Metric, has_pixels, photo_scores
 from splat_densify.train.evaluation.solidity import solidity
 from splat_densify.train.frame import evenly_spaced, frame_of
 from splat_densify.train.model import draw, from_splats
@@ -19,13 +19,18 @@ from splat_densify.train.views import View, load_view
 _SOLIDITY_PHOTOS = 12
 
 
-def evaluate(splats: Splats, dataset: Dataset, device: torch.device | str = "cpu") -> dict[str, Any]:
-    """Means over the held-out photos, and each photo's own scores, ready for JSON.
+def evaluate(
+    splats: Splats,
+    dataset: Dataset,
+    device: torch.device | str = "cpu",
+    *,
+    metrics: Sequence[Metric] = METRICS,
+    on_render: Callable[[Tensor, View], None] | None = None,
+) -> dict[str, Any]:
+    """The mean of each metric over the held-out photos, and each photo's own scores, ready for JSON.
 
-    Pixels that a mask or the lens rules out do not count. `subject_psnr` is there when held-out photos have
-    importance masks, and counts the pixels that are at least half white in them. `psnr_corrected`
-    is the PSNR after an affine colour fit to each photo. Without a held-out photo, it, `psnr` and `ssim` are
-    None.
+    Pixels that a mask or the lens rules out do not count. Without a held-out photo, `psnr`, `ssim` and
+    `psnr_corrected` are None. `on_render` receives each render that is scored, with its view.
     """
     device = torch.device(device)
     frame = frame_of(dataset)
@@ -35,14 +40,12 @@ def evaluate(splats: Splats, dataset: Dataset, device: torch.device | str = "cpu
         view = load_view(dataset, frame, index, splats.background).to(device)
         if has_pixels(view.valid):
             image = display(gaussians, view, splats.antialiased)
-            photos[dataset.cameras[index].name] = photo_scores(image, view)
-    means: dict[str, float | None] = dict.fromkeys(("psnr", "ssim", "psnr_corrected"))
-    for key in (*means, "subject_psnr"):
-        if values := [scores[key] for scores in photos.values() if key in scores]:
-            means[key] = fmean(values)
+            photos[dataset.cameras[index].name] = photo_scores(image, view, metrics)
+            if on_render is not None:
+                on_render(image, view)
     probed = evenly_spaced(dataset.test or dataset.train, _SOLIDITY_PHOTOS)
     return {
-        **means,
+        **dict(_means(metrics, photos)),
         "solidity": solidity(
             gaussians, dataset, frame, (load_view(dataset, frame, i).to(device) for i in probed)
         ),
@@ -60,29 +63,11 @@ def display(gaussians: Mapping[str, Tensor], view: View, antialiased: bool = Fal
     return draw(gaussians, view, antialiased=antialiased).image.clamp(0, 1)
 
 
-def has_pixels(mask: Tensor | None) -> bool:
-    return mask is None or bool(mask.any())
-
-
-def photo_scores(image: Tensor, view: View) -> dict[str, float]:
-    scores = {
-        "psnr": float(psnr(image, view.rgb, view.valid)),
-        "ssim": float(ssim(image, view.rgb, view.valid)),
-        "psnr_corrected": float(psnr(_colors_fitted(image, view), view.rgb, view.valid)),
-    }
-    if view.importance is not None:
-        subject = view.importance >= 128
-        if view.valid is not None:
-            subject &= view.valid
-        if has_pixels(subject):
-            scores["subject_psnr"] = float(psnr(image, view.rgb, subject))
-    return scores
-
-
-def _colors_fitted(image: Tensor, view: View) -> Tensor:
-    """The image under the affine map of colours that brings it nearest to the photo."""
-    pixels = torch.nn.functional.pad(image, (0, 1), value=1.0).double().flatten(0, 1)
-    counted = pixels if view.valid is None else pixels * view.valid.reshape(-1, 1)
-    own, joint = counted.T @ pixels, counted.T @ view.rgb.flatten(0, 1).double() / 255
-    fit = np.linalg.lstsq(own.cpu().numpy(), joint.cpu().numpy(), rcond=1e-12)[0]
-    return (pixels @ pixels.new_tensor(fit)).view(image.shape).float().clamp(0, 1)
+def _means(
+    metrics: Iterable[Metric], photos: Mapping[str, Mapping[str, float]]
+) -> Iterator[tuple[str, float | None]]:
+    for metric in metrics:
+        if values := [scores[metric.key] for scores in photos.values() if metric.key in scores]:
+            yield metric.key, fmean(values)
+        elif not metric.optional:
+            yield metric.key, None

@@ -11,7 +11,7 @@ from splat_densify.train.ranks.group import Ranks
 from splat_densify.values import field_name
 
 # Paths may differ between machines, and the dataset's fingerprint checks what they lead to.
-_PATHS = ("dataset", "out", "recipe", "model", "masks", "importance")
+_PATHS = ("dataset", "out", "recipe", "model", "masks", "importance", "lpips_weights")
 # The device is agreed separately, and only the first rank acts on --resume and --overwrite.
 _NOT_COMPARED = (*_PATHS, "device", "resume", "overwrite", "explicit", "tuning")
 

@@ -25,6 +25,7 @@ RUN_FILES = (
     "checkpoint.pt",
 )
 REFINED_MODEL = "refined-model"  # a folder, written with --refine-poses
+TENSORBOARD = "tensorboard"  # a folder, written with --tensorboard
 _MODEL_FILES = tuple(f"{REFINED_MODEL}/{name}.bin" for name in ("cameras", "images", "points3D"))
 _LOCK = ".lock"
 
@@ -57,8 +58,11 @@ class RunFolder:
             with self._writing(self.path):
                 for name in (*RUN_FILES, *_MODEL_FILES):
                     (self.path / name).unlink(missing_ok=True)
-                with suppress(OSError):
-                    (self.path / REFINED_MODEL).rmdir()
+                for log in (self.path / TENSORBOARD).glob("events.out.tfevents.*"):
+                    log.unlink()
+                for name in REFINED_MODEL, TENSORBOARD:
+                    with suppress(OSError):
+                        (self.path / name).rmdir()
 
     def close(self) -> None:
         if self._lock is not None:

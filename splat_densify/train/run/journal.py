@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from splat_densify.kernels.stopwatch import COMPILING
 from splat_densify.render import psnr
 from splat_densify.train.evaluation import display, has_pixels
 from splat_densify.train.events import Progress
@@ -27,15 +28,19 @@ class Journal:
         self.trainer = trainer
         self.history: list[Progress] = []
         self.seconds = 0.0
+        self.compile_seconds: float | None = 0.0  # None in a run of 0.2.0 or before, whose `seconds` hold it
         self._loss = torch.zeros((), device=trainer.device)  # summed since the last line of the log
         self._positions: dict[str, list[Tensor]] = {"added": [], "recycled": []}
         self._memory: dict[str, float] = {}
 
     @contextmanager
     def timing(self) -> Iterator[None]:
-        start = time.perf_counter()
+        start, compiled = time.perf_counter(), COMPILING.seconds
         yield
-        self.seconds += time.perf_counter() - start
+        compiling = COMPILING.seconds - compiled
+        self.seconds += max(time.perf_counter() - start - compiling, 0.0)
+        if self.compile_seconds is not None:
+            self.compile_seconds += compiling
 
     def note_update(self, loss: Tensor) -> None:
         self._loss += loss
@@ -82,6 +87,7 @@ class Journal:
         return {
             "history": self.lines(),
             "seconds": self.seconds,
+            "compile_seconds": self.compile_seconds,
             "loss": loss,
             "positions": self._positions,
             "memory": self.peak_memory(),
@@ -90,6 +96,7 @@ class Journal:
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         self.history = [Progress(**line) for line in saved["history"]]
         self.seconds, self._positions, self._memory = saved["seconds"], saved["positions"], saved["memory"]
+        self.compile_seconds = saved.get("compile_seconds")
         self._loss.fill_(saved["loss"] if self.trainer.ranks.first else 0)
 
     def _pooled_loss(self) -> float:

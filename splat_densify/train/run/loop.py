@@ -4,6 +4,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from splat_densify.errors import InputError
 from splat_densify.kernels.threads import reserve_cores
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.device import choose_device
-from splat_densify.train.evaluation import evaluate
+from splat_densify.train.evaluation import METRICS, Metric, evaluate, lpips_metric
 from splat_densify.train.events import Event, Finished, Interrupted, Saved, Started
 from splat_densify.train.memory import is_out_of_memory
 from splat_densify.train.parts.corrections import Poses
@@ -79,6 +80,7 @@ class _Run:
         trainer = self.trainer
         own_steps = range(trainer.steps_done + self.ranks.index, self.settings.steps, self.ranks.count)
         self.ranks.on_each(lambda: trainer.views.preload(own_steps))
+        self.ranks.from_first(lambda: len(self._metrics("cpu")))  # missing weights fail now, not at the end
         self.ranks.from_first(lambda: self.folder.begin(trainer.dataset.root))
         with StopRequest() as stop:
             if trainer.steps_done == 0:
@@ -155,12 +157,20 @@ class _Run:
         return {
             "version": __version__,
             "dataset": str(self.plan.source.resolve()),
+            "fingerprint": self.plan.dataset.fingerprint,
             **self.plan.options,
             **asdict(self.settings),
             "save_every": self.plan.save_every,
+            "lpips": self.plan.lpips,
             "device": str(self.trainer.device),
             "ranks": self.ranks.count,
         }
+
+    def _metrics(self, device: torch.device | str) -> tuple[Metric, ...]:
+        if not self.plan.lpips:
+            return METRICS
+        weights = None if self.plan.lpips_weights is None else Path(self.plan.lpips_weights)
+        return (*METRICS, lpips_metric(self.trainer.dataset, weights, device))
 
     def _finish(self) -> Finished:
         trainer, journal = self.trainer, self.journal
@@ -169,7 +179,8 @@ class _Run:
         for part in trainer.parts:
             if isinstance(part, Poses):
                 self.folder.write_model(trainer.dataset, part.world_to_camera(trainer.dataset, trainer.frame))
-        scores = evaluate(splats, trainer.dataset, trainer.device)
+        memory = journal.peak_memory()  # of training, and not of LPIPS's network
+        scores = evaluate(splats, trainer.dataset, trainer.device, metrics=self._metrics(trainer.device))
         photos = scores.pop("photos")
         metrics = {
             **scores,
@@ -183,7 +194,8 @@ class _Run:
             },
             "steps": trainer.steps_done,
             "train_seconds": journal.seconds,
-            **journal.peak_memory(),
+            "compile_seconds": journal.compile_seconds,
+            **memory,
             "ply_bytes": file.stat().st_size,
             "photos": photos,
         }

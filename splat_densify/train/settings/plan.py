@@ -30,6 +30,8 @@ class Plan:
     settings: Settings
     save_every: int | None
     notes: tuple[str, ...]
+    lpips: bool = False
+    lpips_weights: str | None = None
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -37,6 +39,8 @@ class Plan:
             "options": self.options,
             "settings": asdict(self.settings),
             "save_every": self.save_every,
+            "lpips": self.lpips,
+            "lpips_weights": self.lpips_weights,
         }
 
 
@@ -48,11 +52,14 @@ def new_plan(config: TrainConfig, device: torch.device, ranks: Ranks) -> Plan:
     if config.resume:
         notes.append(f"{config.out} has no checkpoint yet, so the run starts from its beginning.")
     plain = _plain(options, config.dataset) | {"downscale": config.downscale}
-    return _checked(Plan(config.dataset, dataset, plain, settings, config.save_every, tuple(notes)), ranks)
+    plan = Plan(
+        config.dataset, dataset, plain, settings, config.save_every, tuple(notes), *_lpips(config, {})
+    )
+    return _checked(plan, ranks)
 
 
 def resumed_plan(config: TrainConfig, saved: dict[str, Any], ranks: Ranks) -> Plan:
-    """The stored plan. Only `save_every`, the device and the places of the dataset's folders may change."""
+    """The stored plan. Only `save_every`, LPIPS, the device and the places of folders may change."""
     plan = saved["plan"]
     settings, stored = Settings.from_dict(plan["settings"]), plan["options"]
     fingerprint, save_every = plan["fingerprint"], config.save_every or plan["save_every"]
@@ -66,10 +73,17 @@ def resumed_plan(config: TrainConfig, saved: dict[str, Any], ranks: Ranks) -> Pl
             f"The run in {config.out} was trained on another dataset: the model, photos or masks of "
             f"{config.dataset} differ. Give the original ones, or start again with --overwrite."
         )
+    plain = stored | _plain(options, config.dataset)
     return _checked(
-        Plan(config.dataset, dataset, stored | _plain(options, config.dataset), settings, save_every, ()),
-        ranks,
+        Plan(config.dataset, dataset, plain, settings, save_every, (), *_lpips(config, plan)), ranks
     )
+
+
+def _lpips(config: TrainConfig, stored: dict[str, Any]) -> tuple[bool, str | None]:
+    """Whether to score by LPIPS, and with which weights. A resumed run can be asked to anew."""
+    if config.lpips_weights is not None:
+        return True, str(config.lpips_weights.absolute())
+    return (True, None) if config.lpips else (stored.get("lpips", False), stored.get("lpips_weights"))
 
 
 def _load(path: Path, options: dict[str, Any], ranks: Ranks) -> Dataset:

@@ -1,0 +1,1 @@
+"""The figures of runs: in a line, in a table of several runs, and in TensorBoard."""
