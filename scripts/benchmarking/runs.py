@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
@@ -16,7 +17,7 @@ import torch
 
 from splat_densify import ScoreStrategy
 from splat_densify.train.config import TrainConfig
-from splat_densify.train.events import Finished
+from splat_densify.train.events import Finished, Progress, Started
 from splat_densify.train.run import train
 from splat_densify.train.strategies import densifier
 
@@ -26,6 +27,7 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 
+_PROCESSOR_SECONDS = "processor-seconds.txt"  # of the steps. Other work on the machine changes them little
 UNCAPPED = "uncapped"  # a flag of the benchmark alone: the budget only thins the start, and thresholds decide
 
 
@@ -38,9 +40,15 @@ def _train(config: TrainConfig, threads: int, uncapped: bool) -> None:
     torch.set_num_threads(threads)
     if uncapped:  # the process ends with this run
         patch.object(densifier, "ScoreStrategy", _without_budget).start()
-    *_, last = train(config)
-    if not isinstance(last, Finished):
+    for event in train(config):
+        if isinstance(event, Started):
+            whole, start = event.step == 0, time.process_time()
+        elif isinstance(event, Progress) and whole:
+            seconds = time.process_time() - start
+    if not isinstance(event, Finished):
         raise KeyboardInterrupt
+    if whole:
+        (config.out / _PROCESSOR_SECONDS).write_text(str(seconds))
     (config.out / "checkpoint.pt").unlink()
 
 
@@ -83,6 +91,8 @@ class Runner:
         print(
             f"{scene}/{folder.name}: {metrics['psnr']:.2f} dB, {metrics['gaussians']:,} Gaussians", flush=True
         )
+        if (folder / _PROCESSOR_SECONDS).exists():  # a run that was resumed has none
+            metrics["processor_seconds"] = float((folder / _PROCESSOR_SECONDS).read_text())
         return metrics | {
             "folder": folder,
             "tuning": json.loads((folder / "config.json").read_text())["tuning"],

@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 import tyro
 
-from benchmarking.quality import ablation, comparisons, importance, outside, score, shrinking, unsteady
+from benchmarking.quality import ablation, comparisons, curve, importance, outside, score, shrinking, unsteady
 from benchmarking.runs import Runner
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
@@ -83,7 +83,7 @@ def main(options: Options) -> None:
             "threshold": lambda: score.without_budget(runner, options.focus, size, options.seeds),
             "shrinking": lambda: shrinking.table(runner, size),
             "unsteady": lambda: unsteady.table(runner, options.focus, size),
-            "curve": lambda: comparisons.curve(runner, options.focus, size),
+            "curve": lambda: curve.table(runner, options.focus, size),
             "stock-adam": lambda: comparisons.stock_adam(runner, size, seeds),
             "importance": lambda: importance.table(runner, size),
             "long": lambda: comparisons.long_run(runner, options.focus, size),

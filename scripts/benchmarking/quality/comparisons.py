@@ -9,11 +9,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from matplotlib.figure import Figure
-
 from benchmarking.runs import Flags, Metrics, Runner, each, markdown, mean, merged
 from splat_densify.errors import InputError
-from splat_densify.files import atomic_write
 from splat_densify.train.settings.tuning import Tuning
 
 ABSGRAD, PLAIN, MCMC, OURS = "gsplat-absgrad", "gsplat-default", "gsplat-mcmc", "score"
@@ -154,40 +151,3 @@ def long_run(runner: Runner, scene: str, size: Flags) -> str:
         "tuning": {"grow_gradient": 0.004},  # keeps the count at what a CPU trains in minutes
     }
     return _compare(runner, {scene: protocol}, Seeds(1, 1), (MCMC, OURS))
-
-
-def curve(runner: Runner, scene: str, size: Flags) -> str:
-    """Quality against count, as a table and as quality.png."""
-    first = runner.run(scene, _flags(ABSGRAD, size))
-    count, threshold = first["gaussians"], first["tuning"]["grow_gradient"]
-    points: list[tuple[str, Flags]] = [
-        (OURS, {"budget": int(share * count)}) for share in (0.25, 0.4, 0.6, 1)
-    ]
-    points += [(MCMC, {"budget": int(share * count)}) for share in (0.4, 1)]
-    points += [(ABSGRAD, {"tuning": {"grow_gradient": threshold * k}} if k != 1 else {}) for k in (1.8, 1)]
-    runs = each(lambda point: runner.run(scene, _flags(point[0], size, point[1])), points)
-
-    figure = Figure(figsize=(6, 3.8), layout="constrained")
-    axes = figure.subplots()
-    for strategy in OURS, MCMC, ABSGRAD:
-        own = [run for run in runs if run["strategy"] == strategy]
-        axes.plot(
-            [run["gaussians"] / 1000 for run in own], [run["psnr"] for run in own], "o-", label=strategy
-        )
-    title = f"{scene}, {size['steps']:,} steps at {size['max_size']} px"
-    axes.set(xlabel="thousand Gaussians", ylabel="held-out PSNR, dB", title=title, xlim=(0, None))
-    axes.grid(alpha=0.3)
-    axes.legend()
-    with atomic_write(runner.out / "quality.png") as file:
-        figure.savefig(file, dpi=110)
-    rows = (
-        [
-            r["strategy"],
-            f"{r['gaussians']:,}",
-            f"{r['psnr']:.2f}",
-            f"{r['ssim']:.4f}",
-            f"{r['train_seconds']:.0f}",
-        ]
-        for r in runs
-    )
-    return markdown(["strategy", "Gaussians", "PSNR", "SSIM", "seconds"], rows)
