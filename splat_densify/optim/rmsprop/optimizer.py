@@ -8,15 +8,7 @@ import torch
 from torch import Tensor
 
 from splat_densify.errors import InputError
-from splat_densify.optim.rmsprop.anchor import Anchor, anchored_step
-from splat_densify.optim.rmsprop.own_axes import Axes, own_axes_step, typical_scale
-from splat_densify.optim.rmsprop.own_turns import own_turns_step
-from splat_densify.optim.rmsprop.plain import dense_step
-
-_Group = dict[str, Any]
-_State = dict[str, Tensor]
-_Model = Mapping[str, Tensor] | torch.nn.ParameterDict
-_Guide = Axes | Anchor | Tensor | None  # what steers a step: of positions, of `shN`, of rotations
+from splat_densify.optim.rmsprop.rules import Anchored, Group, Model, Rule, State, own_rules
 
 DRIFT_ALPHA = 0.97
 
@@ -51,15 +43,9 @@ class RMSprop(torch.optim.Optimizer):
     turned about those axes; see `own_turns.py`.
     """
 
-    # An optimiser that an earlier version pickled has none of these.
-    _own_axes: _Model | None = None
-    _anchor: "RMSprop | None" = None
-    _anchored: "RMSprop | None" = None  # the optimiser that is anchored to this one
-    _kept: tuple[Tensor, Tensor] | None = None  # that one's gradient, and ours from the same backward pass
-
     def __init__(
         self,
-        params: Iterable[Tensor] | Iterable[_Group],
+        params: Iterable[Tensor] | Iterable[Group],
         lr: float,
         alpha: float = 0.99,
         eps: float = 1e-8,
@@ -68,7 +54,7 @@ class RMSprop(torch.optim.Optimizer):
         centered: bool = False,
         *,
         warmup: float = 0.0,
-        own_axes: _Model | None = None,
+        own_axes: Model | None = None,
         axes_power: float = 0.5,
         drift: float = 0.0,
         drift_alpha: float = DRIFT_ALPHA,
@@ -78,35 +64,41 @@ class RMSprop(torch.optim.Optimizer):
         super().__init__(params, {**_checked(defaults), "centered": bool(centered)})
         if not 0 <= axes_power <= 1:
             raise InputError(f"RMSprop's axes_power must lie in [0, 1], but is {axes_power}.")
-        self._own_axes, self._axes_power = own_axes, float(axes_power)
+        self._rules = own_rules(own_axes, float(axes_power))
+        self._anchoring: Anchored | None = None
 
-    def anchor_to(self, sh0: "RMSprop | None") -> None:
+    def anchor_to(self, sh0: "RMSprop | None", *, strict: bool = False) -> None:
         """For the optimiser of `shN`: its steps leave each Gaussian's mean colour alone. None ends that.
 
         `sh0` is the optimiser of the constant colour, which these steps then change too; see `anchor.py`.
-        Step it first, as gsplat and nerfstudio do.
+        Step it first, as gsplat and nerfstudio do. With `strict`, a step that does not follow one of `sh0`
+        is a plain step. So is every step while `sh0` has a rate of zero or needs no gradient.
         """
         if sh0 is not None and not (isinstance(sh0, RMSprop) and sh0 is not self and _holds_one(sh0, self)):
             raise InputError(
                 "anchor_to needs two RMSprop optimisers, one for shN and one for sh0, each alone."
             )
-        for other, anchored in (self._anchor, None), (sh0, self):
-            if other is not None:
-                other._anchored, other._kept = anchored, None
-        self._anchor = sh0
+        if self._anchoring is not None:
+            self._anchoring.release()
+        self._anchoring = None if sh0 is None else Anchored(sh0, self, strict)
 
     def __getstate__(self) -> dict[str, Any]:
-        names = "_own_axes", "_axes_power", "_anchor", "_anchored"
-        return super().__getstate__() | {name: vars(self)[name] for name in names if name in vars(self)}
+        return super().__getstate__() | {"_rules": self._rules, "_anchoring": self._anchoring}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """`load_state_dict` ends here too. What an earlier version saved has no drift."""
-        super().__setstate__(state)
+        """`load_state_dict` ends here too. What an earlier version saved has no drift, and no rules."""
+        old = {name: state.get(name) for name in ("_own_axes", "_axes_power", "_anchor", "_anchored")}
+        super().__setstate__({name: value for name, value in state.items() if name not in old})
         for group in self.defaults, *self.param_groups:
             group.setdefault("drift", 0.0)
             group.setdefault("drift_alpha", DRIFT_ALPHA)
+        if "_rules" not in vars(self):
+            self._rules, self._anchoring = own_rules(old["_own_axes"], old["_axes_power"] or 0.0), None
+            for shN, sh0 in (self, old["_anchor"]), (old["_anchored"], self):
+                if hasattr(shN, "param_groups") and hasattr(sh0, "param_groups"):  # both are unpickled
+                    shN.anchor_to(sh0)  # type: ignore[union-attr]
 
-    def add_param_group(self, param_group: _Group) -> None:
+    def add_param_group(self, param_group: Group) -> None:
         super().add_param_group({**param_group, **_checked(param_group)})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -118,50 +110,15 @@ class RMSprop(torch.optim.Optimizer):
         for group in self.param_groups:
             for param in group["params"]:
                 if param.grad is not None:
-                    step = _sparse_step if param.grad.is_sparse else _dense_step
-                    guide = self._anchor_of(param) or self._axes_of(param)
-                    state = self._state_of(param, group, guide)
-                    step(param.detach(), param.grad.detach(), state, group, guide)
-                    self._keep_gradient(param.grad)
+                    self._rule_of(param).step(param, param.grad, self._state_of(param, group), group)
         return loss
 
-    def _keep_gradient(self, grad: Tensor) -> None:
-        """Hosts clear each gradient before they step the next optimiser, which may need this one."""
-        if self._anchored is not None:
-            theirs = self._anchored.param_groups[0]["params"][0].grad
-            self._kept = None if theirs is None else (theirs, grad.detach().clone())
+    def _rule_of(self, param: Tensor) -> Rule[Any]:
+        if self._anchoring is not None and self._anchoring.applies(param):
+            return self._anchoring
+        return self._rules.get(tuple(param.shape[1:]), self._rules[None])
 
-    def _anchor_of(self, param: Tensor) -> Anchor | None:
-        if (other := self._anchor) is None:
-            return None
-        (sh0,) = other.param_groups[0]["params"]
-        kept, other._kept = other._kept, None
-        grad = kept[1] if kept is not None and kept[0] is param.grad else sh0.grad
-        if grad is None:
-            return None
-        if param.dim() != 3 or param.shape[2] != 3 or sh0.shape not in ((len(param), 1, 3), (len(param), 3)):
-            raise InputError(
-                f"anchor_to needs shN [N, K, 3] and sh0 [N, 1, 3], but they are {tuple(param.shape)} and "
-                f"{tuple(sh0.shape)}. Call it on the optimiser of shN, with that of sh0."
-            )
-        return Anchor(sh0.detach().view(-1, 1, 3), grad.detach().to_dense().view(-1, 1, 3))
-
-    def _axes_of(self, param: Tensor) -> Axes | Tensor | None:
-        if (model := self._own_axes) is None:
-            return None
-        shapes = [tuple(model[name].shape) if name in model else None for name in ("quats", "scales")]
-        if param.shape[1:] not in ((3,), (4,)) or shapes != [(len(param), 4), (len(param), 3)]:
-            raise InputError(
-                f"own_axes needs positions or rotations, 'quats' [N, 4] and 'scales' [N, 3], but they are "
-                f"{tuple(param.shape)}, {shapes[0]} and {shapes[1]}. Pass the same params that the strategy "
-                "changes, not a copy."
-            )
-        scales = model["scales"].detach()
-        if param.shape[1] == 4:
-            return scales
-        return Axes(model["quats"].detach(), scales, typical_scale(scales), self._axes_power)
-
-    def _state_of(self, param: Tensor, group: _Group, guide: _Guide) -> _State:
+    def _state_of(self, param: Tensor, group: Group) -> State:
         state = self.state[param]
         needs = {"square_avg": True, "grad_avg": group["centered"]}
         needs |= {"momentum_buffer": group["momentum"], "drift": group["drift"]}
@@ -172,9 +129,6 @@ class RMSprop(torch.optim.Optimizer):
             state["age"] = param.new_zeros(
                 param.shape[:1], dtype=torch.promote_types(param.dtype, torch.float)
             )
-        if isinstance(guide, Anchor) and "anchor_slopes" not in state:
-            state["anchor_slopes"] = param.new_zeros(param.shape[:2])
-            state["anchor_weight"] = param.new_zeros(len(param))
         if state["square_avg"].shape != param.shape:
             raise InputError(
                 f"RMSprop's state has shape {tuple(state['square_avg'].shape)}, but its parameter has "
@@ -184,7 +138,7 @@ class RMSprop(torch.optim.Optimizer):
 
 
 def make_optimizers(
-    params: _Model, rates: Mapping[str, float], *, own_axes: bool = False, **rmsprop_options: Any
+    params: Model, rates: Mapping[str, float], *, own_axes: bool = False, **rmsprop_options: Any
 ) -> dict[str, RMSprop]:
     """One RMSprop for each trainable parameter, under its name, as gsplat's strategies expect.
 
@@ -208,7 +162,7 @@ def make_optimizers(
     }
 
 
-def _checked(settings: _Group) -> dict[str, float]:
+def _checked(settings: Group) -> dict[str, float]:
     """The numeric settings as Python floats: a NumPy scalar would break `torch.load(weights_only=True)`."""
     limits = dict.fromkeys(("lr", "eps", "weight_decay", "warmup", "drift"), math.inf)
     limits |= dict.fromkeys(("alpha", "momentum", "drift_alpha"), 1)
@@ -221,32 +175,3 @@ def _checked(settings: _Group) -> dict[str, float]:
 
 def _holds_one(*optimizers: RMSprop) -> bool:
     return all([len(group["params"]) for group in each.param_groups] == [1] for each in optimizers)
-
-
-def _dense_step(param: Tensor, grad: Tensor, state: _State, group: _Group, guide: _Guide) -> None:
-    if guide is None:
-        dense_step(param, grad, state, group)
-    elif isinstance(guide, Tensor):
-        own_turns_step(param, grad, state, group, guide)
-    else:
-        (own_axes_step if isinstance(guide, Axes) else anchored_step)(param, grad, state, group, guide)
-
-
-def _sparse_step(param: Tensor, grad: Tensor, state: _State, group: _Group, guide: _Guide) -> None:
-    grad = grad.coalesce()
-    rows, values = grad.indices()[0], grad.values()
-    if grad.sparse_dim() > 1:
-        rows = rows.unique_consecutive()
-        values = grad.to_dense()[rows]
-    param_rows, state_rows = param[rows], {name: tensor[rows] for name, tensor in state.items()}
-    guide_rows: Any = None
-    if isinstance(guide, Axes):
-        guide_rows = guide._replace(quats=guide.quats[rows], log_scales=guide.log_scales[rows])
-    elif guide is not None:
-        guide_rows = guide[rows] if isinstance(guide, Tensor) else Anchor(guide.sh0[rows], guide.grad[rows])
-    _dense_step(param_rows, values, state_rows, group, guide_rows)
-    param.index_copy_(0, rows, param_rows)
-    for name, tensor in state.items():
-        tensor.index_copy_(0, rows, state_rows[name])
-    if isinstance(guide, Anchor):
-        guide.sh0.index_copy_(0, rows, guide_rows.sh0)
