@@ -13,8 +13,6 @@ from splat_densify.data.dataset import Dataset
 from splat_densify.data.splats import Splats
 from splat_densify.errors import InputError
 from splat_densify.optim import GradientAccumulator, ScalarScale, SHSparsity
-from splat_densify.render import photometric_loss
-from splat_densify.train.evaluation import solidity
 from splat_densify.train.frame import Frame, frame_of
 from splat_densify.train.model import draw, finite_rows, to_splats
 from splat_densify.train.parts import learned_parts
@@ -25,6 +23,7 @@ from splat_densify.train.settings.upgrade import restoring
 from splat_densify.train.start import start_parameters
 from splat_densify.train.strategies.baselines import DefaultDensifier, MCMCDensifier
 from splat_densify.train.strategies.densifier import Densifier, ScoreDensifier
+from splat_densify.train.terms import Sample, loss_terms
 from splat_densify.train.views import View, ViewFeed, load_view
 
 _DENSIFIERS = {
@@ -64,8 +63,7 @@ class Trainer:
             spread=settings.tuning.spread_views,
             coarse_until=settings.update_at(settings.tuning.coarse_until) * settings.views_per_step,
         )
-        solid = settings.tuning.depth_weight > 0 and len(dataset.points) > 0
-        self._depth_term = solidity.DepthTerm(self.dataset, self.frame, self.device) if solid else None
+        self.terms = loss_terms(settings.tuning, self.dataset, self.frame, self.device)
         self.updates_done = 0
 
         self.parts = learned_parts(settings, self.dataset, self.frame, self.device)
@@ -163,45 +161,33 @@ class Trainer:
         return sum(losses[1:], losses[0]) if losses else torch.zeros((), device=self.device)
 
     def loss(self, image: Tensor, alpha: Tensor, view: View) -> Tensor:
-        """L1 + SSIM over the valid pixels, alpha where the scene is empty, and MCMC's penalties."""
-        tuning = self.settings.tuning
-        loss = photometric_loss(image, view.rgb, view.valid, tuning.ssim_weight)
-        if view.alpha is not None:
-            error = (alpha.view(view.alpha.shape) - view.alpha / 255).abs()
-            mean = (
-                error.mean() if view.valid is None else (error * view.valid).sum() / view.valid.sum().clamp(1)
-            )
-            loss = loss + tuning.alpha_weight * mean
-        if view.empty is not None:
-            loss = loss + tuning.empty_weight * (alpha.view(view.empty.shape) * view.empty).mean()
-        if tuning.opacity_penalty:
-            loss = loss + tuning.opacity_penalty * self.gaussians()["opacities"].sigmoid().mean()
-        if tuning.scale_penalty:
-            loss = loss + tuning.scale_penalty * self.params["scales"].exp().mean()
-        return loss
+        """The sum of the `terms` that need no rendered depth."""
+        sample = Sample(image, alpha, view, self.updates_done + 1, self.gaussians)
+        first, *rest = (value for term in self.terms if (value := term(sample)) is not None)
+        return sum(rest, first)
 
     def _backward(self, view: View) -> Tensor:
         update = self.updates_done + 1
         watched = self.densifier.watches(update)
         for part in self.parts:
             view = part.aim(view, update)
-        depth_term = self._depth_term if update % solidity.EVERY == 0 else None
+        depth_terms = [term for term in self.terms if term.needs_depth(update)]
         image, alpha, info = draw(
             self.gaussians(),
             view,
             sh_degree=self.sh_degree,
             absgrad=watched and self.densifier.absgrad,
-            depth=depth_term is not None,
+            depth=bool(depth_terms),
         )
         if watched:
             self.densifier.before_backward(update, info)
-        if depth_term is not None:
-            image, depth = image.split(3, -1)
+        image, depth = image.split(3, -1) if depth_terms else (image, None)
         for part in self.parts:
             image = part.develop(image, view)
         loss = self.loss(image, alpha, view)
-        if depth_term is not None:
-            loss = loss + self.settings.tuning.depth_weight * depth_term(depth, alpha, view, update)
+        for term in depth_terms:
+            if (value := term(Sample(image, alpha, view, update, self.gaussians, depth))) is not None:
+                loss = loss + value
         # On CUDA, torch would hand the pass to another thread, which adds a quarter to the host's time.
         with torch.autograd.set_multithreading_enabled(False):
             loss.backward()

@@ -10,10 +10,11 @@ from splat_densify.train.settings import resolve
 from splat_densify.train.trainer import Trainer
 from tests.train.runs import finish
 
-BAR = 21.35  # dB: midway between the two, which are 0.7 apart; seeds differ by about 0.1
+# In dB. The strategy reaches about 21.7 and leads by about 0.7; seeds differ by about 0.1.
+FLOOR, GAP = 21.35, 0.3
 
 
-def test_the_score_strategy_clears_a_bar_that_no_densification_misses_at_equal_count(tmp_path):
+def test_the_score_strategy_clears_a_floor_and_leads_no_densification_at_equal_count(tmp_path):
     write_demo_dataset(tmp_path, size=64, views=24)
     dataset, scores = load_dataset(tmp_path), {}
     for strategy in "score", "none":
@@ -21,4 +22,5 @@ def test_the_score_strategy_clears_a_bar_that_no_densification_misses_at_equal_c
         trainer = finish(Trainer(dataset, resolve(config, dataset)))
         assert trainer.count == 300
         scores[strategy] = evaluate(trainer.splats(), dataset)["psnr"]
-    assert scores["score"] > BAR > scores["none"]
+    assert scores["score"] > FLOOR
+    assert scores["score"] - scores["none"] > GAP
