@@ -1,6 +1,4 @@
-import atexit
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -48,9 +46,3 @@ def gpu(device):
 def same_dice():
     """A strategy takes its seed from torch's, which is random in each process."""
     torch.manual_seed(0)
-
-
-def pytest_sessionfinish():
-    """Many tests stop a run early, which the strategy would report when the process exits."""
-    if shortfall := sys.modules.get("splat_densify.densify.shortfall"):
-        atexit.unregister(shortfall._report)

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, get_args
 
 from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
+from splat_densify.densify.host import Optimizers
 from splat_densify.densify.scores import Score, check_needs
 from splat_densify.errors import InputError
 from splat_densify.kernels.upstream import DefaultStrategy
@@ -61,3 +62,15 @@ def warn_of_idle_fields(strategy: Any) -> None:
         if changed and not on:
             given = ", ".join(f"{name}={getattr(strategy, name)!r}" for name in changed)
             warnings.warn(f"ScoreStrategy ignores {given}: that applies only with {switch}.", stacklevel=3)
+
+
+def warn_of_lost_method(optimizers: Optimizers) -> None:
+    """Pickle and `deepcopy` drop an optimiser's hooks, and keep the key that `Method` put into its group."""
+    for name, optimizer in optimizers.items():
+        if "rate_factor" in optimizer.param_groups[0] and not hasattr(optimizer, "follow_step"):
+            warnings.warn(
+                f"The optimiser of {name!r} was copied from one of Method, and has lost its schedule, "
+                "head and average. Attach a Method with start=False, and load the optimisers' state_dict().",
+                stacklevel=3,
+            )
+            return

@@ -17,12 +17,12 @@ class _Default:
 
     real: Any
 
-    def __init_subclass__(cls) -> None:
-        # tyro caches types by value, and under pytest it asserts that equal values' types print alike.
-        cls.__module__, cls.__name__ = "builtins", cls.__bases__[-1].__name__
-
     def __new__(cls, value: Any) -> Any:
         return cls.__bases__[-1](value)  # whoever calls type(default)(value) has chosen that value
+
+    def __hash__(self) -> int:
+        """Unlike the plain number's, so that tyro's cache, which goes by value, keeps the two apart."""
+        return hash((type(self), self.real))
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.real

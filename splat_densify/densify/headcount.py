@@ -1,6 +1,7 @@
 """Keeping the whole model's count in `state["total"]`, and holding it against the budget between rounds.
 
-On shards, counting is a collective call. So the count is taken once, and again after each change.
+On shards, counting is a collective call. So it is done after each change that the strategy makes, and now
+and then for the changes that a host makes by itself.
 """
 
 import torch

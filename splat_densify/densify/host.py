@@ -51,3 +51,17 @@ def holding_group(optimizer: torch.optim.Optimizer | None, param: Tensor) -> dic
     if len(groups) == 1 and len(groups[0]["params"]) == 1:
         return groups[0]
     return next((group for group in groups if any(held is param for held in group["params"])), None)
+
+
+def follow_params(optimizers: Optimizers) -> None:
+    """The optimisers of `Method` take up a parameter that the host has replaced."""
+    for optimizer in optimizers.values():
+        if hasattr(optimizer, "follow_params"):
+            optimizer.follow_params()
+
+
+def tell_step(optimizers: Optimizers, step: int) -> None:
+    """The optimisers of `Method` keep time by the host's steps, since a host may skip their updates."""
+    for optimizer in optimizers.values():
+        if hasattr(optimizer, "follow_step"):
+            optimizer.follow_step(step)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from splat_densify.densify.host import Optimizers, Params, State, per_gaussian
+from splat_densify.densify.rows.freezing import frozen_rows
 
 
 def logit_scale(state: State) -> Tensor | float:
@@ -17,7 +18,8 @@ def cap_opacities(params: Params, optimizers: Optimizers, state: State, ceiling:
     """The opacity reset of 3DGS: lower every opacity to `ceiling` at most, and restart their optimiser."""
     logits, scale = params["opacities"], logit_scale(state)
     limit = math.log(ceiling / (1 - ceiling))
-    logits.copy_(torch.where(logits * scale > limit, limit / scale, logits))
+    free = ~frozen_rows(state, logits).view(logits.shape)
+    logits.copy_(torch.where((logits * scale > limit) & free, limit / scale, logits))
     if "opacities" in optimizers:
         for key, value in optimizers["opacities"].state.get(logits, {}).items():
             if key != "step" and per_gaussian(value, len(logits)):

@@ -32,3 +32,4 @@ class Policy(NamedTuple):
     prune_scale3d: float
     grow_scale2d: float  # infinite from refine_scale2d_stop_iter on
     prune_scale2d: float  # likewise
+    closing: bool = False  # the run is about to end, so a model above the budget must shrink to it at once

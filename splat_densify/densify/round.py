@@ -1,11 +1,12 @@
 """A round as a plan: from the statistics to an edit of the model.
 
-Every round keeps three laws, which `tests/densify/test_laws.py` tests as properties:
+Every round keeps four laws, which the tests check as properties:
 
 1. The count never rises above the budget (`steps/grow.py`), and falls while it is above (`steps/shrink.py`).
 2. The model never collapses. A tenth of it survives all removals (`steps/floor.py`), and fading pauses once
    half of its opacity is gone (`steps/fade.py`).
 3. The last round ends on the budget (`steps/grow.py`).
+4. A frozen Gaussian stays as it is, unless it is NaN or infinite.
 """
 
 from dataclasses import replace
@@ -14,9 +15,9 @@ from typing import TypedDict
 import torch
 from torch import Tensor
 
-from splat_densify.densify.edit import Edit
 from splat_densify.densify.host import Params
 from splat_densify.densify.policy import Policy
+from splat_densify.densify.rows.edit import Edit
 from splat_densify.densify.scores import relative_scores, threshold_factors
 from splat_densify.densify.statistics import Context, Statistics
 from splat_densify.densify.steps.backdrop import backdrop_size, make_backdrop, unused_backdrop
@@ -43,6 +44,13 @@ class RoundRecord(TypedDict):
     threshold: Tensor  # [count], t_i
 
 
+def describe(record: RoundRecord) -> str:
+    return (
+        "Step {step}: {added} GSs added, {pruned} pruned, {recycled} recycled, {non_finite} non-finite "
+        "removed. Now having {count} GSs.".format(**record)
+    )
+
+
 @torch.no_grad()
 def plan(policy: Policy, stats: Statistics, context: Context, params: Params) -> tuple[Edit, RoundRecord]:
     """The round's edit, and its record. No argument is changed, so a round that fails has done no harm.
@@ -62,16 +70,16 @@ def plan(policy: Policy, stats: Statistics, context: Context, params: Params) ->
 
     alive = ~stats.broken
     pruned = prune(policy, stats, context, factor) | unused_backdrop(policy, stats, context)
-    pruned = limit_removal(stats, context, alive, pruned, stats.opacity)
+    pruned = limit_removal(stats, context, alive, pruned & ~context.frozen, stats.opacity)
     alive = alive & ~pruned
     if context.total > context.ceiling:
         recycled = shrink(policy, stats, context, worth, alive)
     else:
-        recycled = recycle(policy, stats, factor, worth, alive)
+        recycled = recycle(policy, stats, factor, worth, alive & ~context.frozen)
     recycled = limit_removal(stats, context, alive, recycled, worth)
     alive = alive & ~recycled
 
-    inserted = backdrop_size(policy, stats, alive)
+    inserted = backdrop_size(policy, stats, context, alive)
     growth = grow(policy, stats, context, factor, alive, inserted)
     faded = fade(policy, stats, context, params["opacities"])
     logits = params["opacities"] if faded is None else faded

@@ -20,6 +20,7 @@ _FORMAT_1 = (
 _ADDED: dict[int, dict[str, Any]] = {
     2: {"backdrop": 0.0, "highest_opacity": 0.0},
     3: {"cover": 0.0},
+    4: {"frozen": None},
 }
 FORMAT = max(_ADDED)
 
@@ -53,7 +54,7 @@ def upgrade(saved: Mapping[str, Any]) -> dict[str, Any]:
     upgraded, rows = {**saved, "format": FORMAT}, saved["count"]  # no rows before the first step
     for later in range(int(number) + 1, FORMAT + 1):
         for key, old in _ADDED[later].items():
-            if key not in COLUMNS:
+            if key not in COLUMNS or old is None:
                 upgraded[key] = old
             elif rows is not None:
                 upgraded[key] = torch.full_like(rows, old)

@@ -42,7 +42,10 @@ class Schedule(NamedTuple):
             self._last_round_before(self.start + 1 + self._period * (self._cycle + 1))
 
     def is_round(self, step: int) -> bool:
-        return self.start < step < self.stop and step % self._period == 0 and not self._paused(step)
+        return self.start < step < self.stop and self.is_beat(step) and not self._paused(step)
+
+    def is_beat(self, step: int) -> bool:
+        return step % self._period == 0
 
     def is_late_round(self, step: int, since: int) -> bool:
         """Whether, after `stop`, a model that has been above its budget `since` that step shrinks now."""

@@ -6,11 +6,12 @@ from typing import Any, ClassVar, Literal, get_args
 import torch
 from torch import Tensor
 
+from splat_densify.choices import SCORES
+from splat_densify.densify.evidence.views import warn_once
 from splat_densify.densify.host import Info, Params, State
 from splat_densify.densify.ranks import Spread
 from splat_densify.densify.scaler import GaussianScoreScaler, check_scores
 from splat_densify.densify.statistics import Statistics
-from splat_densify.densify.views import warn_once
 from splat_densify.errors import InputError
 
 Need = Literal["sensitivity", "footprint"]  # statistics that cost time in every step
@@ -142,14 +143,11 @@ class NoScore(Score):
 
 
 NAMED_SCORES: dict[str | None, Score] = {
-    "peak": PeakScore(),
-    "sensitivity": SensitivityScore(),
-    "error": ErrorScore(),
-    "importance": ImportanceScore(),
-    "random": RandomScore(),
+    **{name: globals()[score.class_name]() for name, score in SCORES.items()},
     None: NoScore(),
 }
-_MAPS = {ErrorScore: "(image - photo).abs().mean(-1)", ImportanceScore: "mask"}
+_MAPS = {type(NAMED_SCORES[name]): score.pixel_map for name, score in SCORES.items() if score.pixel_map}
+_MAP_CODE = {"error": "(image - photo).abs().mean(-1)", "mask": "mask"}
 
 
 def needs(score: Score, statistic: Need) -> bool:
@@ -166,11 +164,11 @@ def check_fed(score: Score, state: State, on_cuda: bool) -> None:
     has_blend = state.get("blend_weights") is not None
     message = (
         f"{type(score).__name__} has observed nothing. Add this line before step_post_backward(), or choose "
-        f"another score:\n    strategy.observe_map(state, info, {_MAPS[type(score)]})"
+        f"another score:\n    strategy.observe_map(state, info, {_MAP_CODE[_MAPS[type(score)]]})"
     )
     if not (on_cuda or has_blend):
         message += "\nOn the CPU, initialize_state() needs blend_weights=splat_densify.render.blend_weights."
-    if isinstance(score, ErrorScore) or not (on_cuda or has_blend):
+    if _MAPS[type(score)] != "mask" or not (on_cuda or has_blend):
         raise InputError(message)
     if not has_blend:
         warn_once(state, f"{message}\nUnless a photo with a mask comes by then, the first round will fail.")

@@ -1,27 +1,7 @@
-"""A last word on a run that ends under its budget because it stops before its schedule does.
-
-No host tells a strategy that the run is over, so the word comes when the process exits.
-"""
-
-import atexit
-import sys
-
-_latest: tuple[int, int, int, int] | None = None
+"""What to tell the user of a run that is still under its budget."""
 
 
-def note_progress(step: int, count: int, budget: int, last_round: int) -> None:
-    """Remember where the latest run stands."""
-    global _latest
-    _latest = (step, count, budget, last_round) if count < budget and step < last_round else None
-
-
-@atexit.register
-def _report() -> None:
-    if _latest is not None and sys.stderr is not None:
-        step, count, budget, last_round = _latest
-        print(
-            f"ScoreStrategy: the run ended at step {step:,} with {count:,} of {budget:,} Gaussians, because "
-            f"its rounds go on until step {last_round:,}. For a run of this length, set the strategy's "
-            f"max_steps={step + 1} (in simple_trainer.py: --strategy.max-steps {step + 1}).",
-            file=sys.stderr,
-        )
+def shortfall_hint(budget: int, last_round: int, max_steps: int | None) -> str:
+    """No host tells a strategy that the run is over, so a run that stops early must be warned beforehand."""
+    hint = f"The budget of {budget} is due by step {last_round}"
+    return hint + ("; a shorter run must set the strategy's max_steps." if max_steps is None else ".")

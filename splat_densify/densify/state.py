@@ -2,8 +2,11 @@
 
 `COLUMNS` declares those tensors, and `VALUES` what else is saved. The remaining keys are set anew by each
 process: `opacity_head` and `blend_weights` (from the host), `rows` (the count at the last check), `ranks` (a
-`Spread`), `total` (the count on all shards), `above_since` (the step from which that is above the budget) and
-`warnings` (those already given). A new column or value also needs an upgrade in `saving.py`.
+`Spread`), `total` (the count on all shards), `above_since` (the step from which that is above the budget),
+`edited` (the host has changed the rows since the last rendering), `head_held` (see `rows/freezing.py`) and
+`warnings` (those already given).
+
+A new column or value also needs an upgrade in `saving.py`.
 """
 
 from typing import Literal, NamedTuple
@@ -43,6 +46,8 @@ COLUMNS = {
     "unseen": Column("never", "all"),
     # Above 0 for a row that has mostly lain behind the scene; see `cover.py`.
     "cover": Column("mean", "nothing"),
+    # Above 0 for a row that the host has frozen. It exists only from `freeze` until the thaw.
+    "frozen": Column("never", "all", made="on request"),
 }
 VALUES = ("scene_scale", "seed", "start_count", "highest_opacity", "non_finite", "last_round")
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from splat_densify.densify.host import Params, State
 from splat_densify.densify.opacity import logit_scale
 from splat_densify.densify.ranks import Spread
+from splat_densify.densify.rows.freezing import frozen_rows
 from splat_densify.errors import InputError
 
 PEAK_UNIT = 1e-4  # a typical gradient, so that fourth powers stay within float32
@@ -53,6 +54,7 @@ class Context(NamedTuple):
     foreground: Tensor  # [N] bool: the finite rows outside the backdrop; failing those, all finite rows
     unseen: Tensor  # [N] bool: rows of the backdrop that no view before this round had in its frame
     covered: Tensor  # [N] bool: rows of the backdrop that this round's views had behind the scene
+    frozen: Tensor  # [N] bool: rows that the host has frozen
 
 
 def read_context(state: State, stats: Statistics, budget: int | None = None) -> Context:
@@ -72,6 +74,7 @@ def read_context(state: State, stats: Statistics, budget: int | None = None) -> 
         foreground=foreground,
         unseen=state["unseen"] > 0,
         covered=(state["cover"] > 0) & ~foreground & (state["backdrop"] != GUESSED) & ~stats.broken,
+        frozen=frozen_rows(state, foreground),
     )
 
 

@@ -1,6 +1,7 @@
 """The strategy: its fields, and the hooks that a host trainer calls."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,26 +9,37 @@ import torch
 from torch import Tensor
 
 from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
-from splat_densify.densify import cover
-from splat_densify.densify.blend import BlendWeights, default_blend
-from splat_densify.densify.checks import check_fields, warn_of_idle_fields
+from splat_densify.densify.checks import check_fields, warn_of_idle_fields, warn_of_lost_method
 from splat_densify.densify.defaults import following, is_given
-from splat_densify.densify.edit import apply
+from splat_densify.densify.evidence import cover
+from splat_densify.densify.evidence.blend import BlendWeights, default_blend
+from splat_densify.densify.evidence.views import ABSGRAD_RATIO, add_views, has_gradient, retain_gradients
 from splat_densify.densify.headcount import above_budget, recount
-from splat_densify.densify.host import Info, Optimizers, Params, State, check_params, per_gaussian
+from splat_densify.densify.host import (
+    Info,
+    Optimizers,
+    Params,
+    State,
+    check_params,
+    follow_params,
+    per_gaussian,
+    tell_step,
+)
 from splat_densify.densify.opacity import cap_opacities
 from splat_densify.densify.policy import Policy
 from splat_densify.densify.ranks import Spread
-from splat_densify.densify.round import plan
+from splat_densify.densify.round import describe, plan
+from splat_densify.densify.rows.by_host import check_room, checked_mask, insertion, removal
+from splat_densify.densify.rows.edit import Edit, apply
+from splat_densify.densify.rows.freezing import guard, set_frozen
+from splat_densify.densify.rows.thinning import START_SHARE, thin
 from splat_densify.densify.saving import load_state, save_state
 from splat_densify.densify.schedule import Schedule
 from splat_densify.densify.scores import NAMED_SCORES, Score, check_fed, needs
-from splat_densify.densify.shortfall import note_progress
+from splat_densify.densify.shortfall import shortfall_hint
 from splat_densify.densify.state import SUMS, add_score_sums, pool_columns, restart_columns, start_columns
 from splat_densify.densify.statistics import GUESSED, read_context, read_statistics
 from splat_densify.densify.steps.backdrop import FEWEST, find_backdrop
-from splat_densify.densify.thinning import START_SHARE, thin
-from splat_densify.densify.views import ABSGRAD_RATIO, add_views, retain_gradients
 from splat_densify.errors import InputError
 from splat_densify.kernels.upstream import DefaultStrategy
 
@@ -141,8 +153,14 @@ class ScoreStrategy(DefaultStrategy):
             self._check(params, optimizers)  # not every host calls check_sanity
             if "rows" not in state:
                 warn_of_idle_fields(self)
+                warn_of_lost_method(optimizers)
             state["rows"] = count
-        retain_gradients(info, self.key_for_gradient)
+        state.pop("edited", None)
+        follow_params(optimizers)
+        guard(params, optimizers, state)
+        # After the rounds a host may stop training the Gaussians, as gsplat's ppisp does.
+        if step < self._schedule.stop or has_gradient(info, self.key_for_gradient):
+            retain_gradients(info, self.key_for_gradient)
         if step % cover.EVERY == 0 and self._judges_backdrop(state, step) and "means2d" in info:
             self._start_columns(params, state)
             cover.add_cover(state, info)
@@ -159,10 +177,12 @@ class ScoreStrategy(DefaultStrategy):
     ) -> None:
         """Call after `loss.backward()`, best after the optimisers too. `info` itself tells `packed`."""
         running = step < self._schedule.stop
-        if not running and self.budget is not None and "total" not in state:
-            recount(params, state, self._spread(params, state))
+        if not running:
+            tell_step(optimizers, step)
+            self._keep_count(params, state, step)
         if running or above_budget(state, step, self.budget):
-            self.accumulate(params, state, info)
+            if running or has_gradient(info, self.key_for_gradient):
+                self.accumulate(params, state, info)
             self.refine(params, optimizers, state, step, scene)
 
     def observe_map(self, state: State, info: Info, pixel_map: Tensor) -> None:
@@ -175,6 +195,8 @@ class ScoreStrategy(DefaultStrategy):
             raise InputError(f"pixel_map has shape {tuple(pixel_map.shape)}, but [C, H, W] is {shape}.")
         if "rows" not in state:
             raise InputError("step_pre_backward() was not called. Call it before observe_map().")
+        if "edited" in state:
+            return
         values = pixel_map.detach().reshape(shape).to(info["radii"].device, non_blocking=pixel_map.is_cpu)
         maps = self._score.channels(values / 255 if values.dtype == torch.uint8 else values.float())
         blend = state.get("blend_weights") or default_blend(info)
@@ -184,6 +206,8 @@ class ScoreStrategy(DefaultStrategy):
         """The first half of `step_post_backward`. With several backward passes a step, call it after each."""
         score = self._score
         self._start_columns(params, state)
+        if "edited" in state:  # this rendering shows other rows
+            return
         shrinking = state.get("total", len(params["means"])) > (self.budget or math.inf)
         sensitivity = self.recycle > 0 or needs(score, "sensitivity") or shrinking
         add_views(state, info, self.key_for_gradient, self.absgrad, sensitivity)
@@ -202,16 +226,53 @@ class ScoreStrategy(DefaultStrategy):
     ) -> None:
         """The second half of `step_post_backward`: the round and the opacity reset that are due, if any."""
         schedule = self._schedule
-        check_fed(self._score, state, params["means"].is_cuda)
+        tell_step(optimizers, step)
+        if step < schedule.stop and "edited" not in state:
+            check_fed(self._score, state, params["means"].is_cuda)
         self._fit_start(params, optimizers, state, step, scene)
-        above = above_budget(state, step, self.budget)
-        if schedule.is_round(step) or (above and schedule.is_late_round(step, state["above_since"])):
+        self._keep_count(params, state, step)
+        late = above_budget(state, step, self.budget) and (
+            self._is_closing(step) or schedule.is_late_round(step, state["above_since"])
+        )
+        if schedule.is_round(step) or late:
             self._round(params, optimizers, state, step, scene)
-        if self.budget is not None and self.max_steps is None:
-            note_progress(step, state["total"], self.budget, schedule.last_round())
         if schedule.is_reset(step) and 0 < self.prune_opa < 0.5:
             with torch.no_grad():
                 cap_opacities(params, optimizers, state, 2 * self.prune_opa)
+
+    def insert(
+        self,
+        params: Params,
+        optimizers: Optimizers,
+        state: State,
+        rows: Mapping[str, Tensor],
+        scene: Any = None,
+    ) -> None:
+        """Append Gaussians. If they take the model above its budget, the next rounds shrink it.
+
+        Args:
+            rows: For every name in `params`, the new rows [M, ...], as `params` stores them.
+            scene: gsplat 1.6's scene, if one holds `params`. It is told that the first row was duplicated.
+        """
+        check_params(params, optimizers)
+        self._edit(insertion(params, rows), params, optimizers, state, scene)
+
+    def remove(
+        self, params: Params, optimizers: Optimizers, state: State, mask: Tensor, scene: Any = None
+    ) -> None:
+        """Remove the Gaussians that `mask` [N] marks, frozen or not. The others keep their order."""
+        check_params(params, optimizers)
+        self._edit(removal(params, mask, self._spread(params, state)), params, optimizers, state, scene)
+
+    def freeze(self, params: Params, optimizers: Optimizers, state: State, mask: Tensor | None) -> None:
+        """Hold the Gaussians that `mask` [N] marks as they are, and thaw all others. None thaws them all.
+
+        Frozen Gaussians count towards the budget. No round, optimiser, opacity head or average changes them.
+        """
+        check_params(params, optimizers)
+        mask = None if mask is None else checked_mask("freeze", params, mask)
+        check_room(params, {"frozen": mask}, self.budget, self._spread(params, state))
+        set_frozen(params, optimizers, state, mask)
 
     def sync_ranks(self, params: Params, state: State) -> None:
         """Pool the replicas' statistics, so that one rank's `state_dict` serves all. Every rank must call it.
@@ -233,6 +294,28 @@ class ScoreStrategy(DefaultStrategy):
         has_one = "start_count" in state and not self.trained and self.backdrop * (self.budget or 0) >= FEWEST
         return self.solid and has_one and step < self._schedule.stop
 
+    def _edit(self, edit: Edit, params: Params, optimizers: Optimizers, state: State, scene: Any) -> None:
+        spread, means = self._spread(params, state), params["means"]
+        follow_params(optimizers)
+        guard(params, optimizers, state)
+        apply(edit, params, optimizers, state, scene)
+        if params["means"] is not means:
+            state["edited"] = True
+        if "total" in state:
+            recount(params, state, spread)
+
+    def _is_closing(self, step: int) -> bool:
+        """The last two steps, since gsplat's trainer saves its result before the very last."""
+        return self.max_steps is not None and self.max_steps - 2 <= step < self.max_steps
+
+    def _keep_count(self, params: Params, state: State, step: int) -> None:
+        """A host may change the rows at any time. Shards must meet to count, so they do it less often."""
+        if self.budget is not None:
+            spread = self._spread(params, state)
+            due = "total" not in state or self._schedule.is_beat(step) or self._is_closing(step)
+            if due or not spread.sharded:
+                recount(params, state, spread)
+
     def _fit_start(self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any) -> None:
         """Once: count the start, and thin a cloud above the budget. No earlier hook is given `scene`."""
         if self.budget is None or "total" in state:
@@ -240,6 +323,7 @@ class ScoreStrategy(DefaultStrategy):
         self._check(params, optimizers)
         spread = self._spread(params, state)
         untouched = "start_count" not in state and self._schedule.before_first_round(step)
+        untouched = untouched and state.get("frozen") is None
         if recount(params, state, spread) > self.budget and untouched and not self.trained:
             thin(params, optimizers, state, spread, max(round(START_SHARE * self.budget), 1), scene)
             recount(params, state, spread)
@@ -249,6 +333,7 @@ class ScoreStrategy(DefaultStrategy):
         self._check(params, optimizers)
         self.sync_ranks(params, state)
         policy, spread = self._policy(step), self._spread(params, state)
+        check_room(params, state, self.budget, spread)
         stats = read_statistics(params, state, step, spread, self.refine_scale2d_stop_iter)
         if "start_count" not in state:
             found = find_backdrop(policy, stats, params["means"], state["scene_scale"])
@@ -270,12 +355,9 @@ class ScoreStrategy(DefaultStrategy):
             del edit
             torch.cuda.empty_cache()  # the cached blocks have the old sizes
         if self.verbose:
-            line = (
-                "Step {step}: {added} GSs added, {pruned} pruned, {recycled} recycled, {non_finite} "
-                "non-finite removed. Now having {count} GSs.".format(**record)
-            )
+            line = describe(record)
             if self.budget is not None and state["total"] < self.budget:
-                line += f" The budget of {self.budget} is due by step {policy.schedule.last_round()}."
+                line += " " + shortfall_hint(self.budget, policy.schedule.last_round(), self.max_steps)
             print(line)
 
     def _policy(self, step: int) -> Policy:
@@ -300,6 +382,7 @@ class ScoreStrategy(DefaultStrategy):
             prune_scale3d=self.prune_scale3d,
             grow_scale2d=self.grow_scale2d if on_screen else math.inf,
             prune_scale2d=self.prune_scale2d if on_screen else math.inf,
+            closing=self._is_closing(step),
         )
 
     # The parts of the policy that every step reads.

@@ -2,42 +2,48 @@
 
 import math
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from splat_densify.densify import ScoreStrategy
 from splat_densify.densify.host import Optimizers, Params, check_params, holding_group
+from splat_densify.errors import InputError
+from splat_densify.method.blueprint import Blueprint
+from splat_densify.method.driving.clock import Clock
+from splat_densify.method.driving.driver import Driver
 from splat_densify.method.host_start import measure, read_cameras, restart
-from splat_densify.method.self_driving import FoldedHead, SelfDriving
-
-if TYPE_CHECKING:
-    from splat_densify.method.method import Method
 
 _TUNED_AS = {"features_dc": "sh0", "features_rest": "shN"}  # nerfstudio's names
 
 
 def attach(
-    method: "Method",
+    method: Blueprint,
     params: Params,
     optimizers: Optimizers,
     strategy: Any,
     cameras: Any,
     start: bool,
     scene: Any = None,
-) -> None:
+) -> Blueprint:
+    """Returns the blueprint that the run follows, which for a trained start has other numbers."""
     if not isinstance(strategy, ScoreStrategy):  # so that a host's other presets stay what they were
         warnings.warn(
             f"Method.attach() changes nothing: the strategy is a {type(strategy).__name__}, not a "
             "ScoreStrategy.",
             stacklevel=3,
         )
-        return
+        return method
     check_params(params, optimizers)
     if strategy.trained:
         method = method.for_trained_start()
+    if method.rounds.first >= method.updates > 1:
+        raise InputError(
+            f"With this refine_start and refine_every, the first round would follow update "
+            f"{method.rounds.first + 1:,}, but the run has {method.updates:,}. Both are shares of the run."
+        )
     poses = read_cameras(cameras, params["means"].device)
-    extent = method.tuning.extent(*measure(poses, params["means"].detach()))
+    radius, depth = measure(poses, params["means"].detach().float())
     if start and not strategy.trained:
-        restart(params, optimizers, strategy, method.tuning, poses, scene)
+        restart(params, optimizers, strategy, method.tuning, poses, depth, scene)
     elif len(params["means"]) > (strategy.budget or math.inf):
         strategy.trained = True  # or it would be thinned at random
     for name, value in method.strategy_fields().items():
@@ -45,17 +51,19 @@ def attach(
             setattr(strategy, name, value)
 
     live: Any = params
-    drivers = {}
+    extent, drivers = method.tuning.extent(radius, depth), {}
     for name in params:
         if not params[name].requires_grad:
             continue
-        if hasattr(method.tuning, f"{_TUNED_AS.get(name, name)}_rate"):
-            rate = method.rate(_TUNED_AS.get(name, name), extent)
+        tuned = _TUNED_AS.get(name, name)
+        if hasattr(method.tuning, f"{tuned}_rate"):
+            rate = method.rate(tuned, extent)
         else:
             group: Any = holding_group(optimizers[name], params[name])
-            rate = group["lr"]
+            rate = float(group["lr"])
         optimizers[name] = method.build_optimizer(name, live, rate)
-        head = FoldedHead(method, params[name].device) if name == "opacities" else None
-        drivers[_TUNED_AS.get(name, name)] = SelfDriving(method, name, optimizers[name], head)
+        drivers[tuned] = Driver(method, name, live, optimizers[name], extent)
     if {"sh0", "shN"} <= drivers.keys() and method.anchor(drivers["sh0"].optimizer, drivers["shN"].optimizer):
-        drivers["shN"].idle_updates += 1  # its step would change sh0, whose average is complete by then
+        drivers["shN"].also_moves = drivers["sh0"]
+    Clock(list(drivers.values()), method.updates)
+    return method

@@ -9,13 +9,13 @@ from torch import Tensor
 from splat_densify.densify import ScoreStrategy
 from splat_densify.densify.host import Optimizers, Params
 from splat_densify.densify.ranks import Spread
-from splat_densify.densify.thinning import thin
+from splat_densify.densify.rows.thinning import thin
 from splat_densify.errors import InputError
+from splat_densify.method.start import start_count, start_shapes
 from splat_densify.method.tuning import MethodTuning
 
 _SAMPLED_CAMERAS, _SAMPLED_POINTS = 64, 20_000
 _HALF_VIEW = 0.6  # the tangent of half a usual field of view
-_WIDEST, _NARROWEST = 0.1, 1e-6  # radians at the nearest camera
 
 
 def read_cameras(cameras: Any, device: torch.device) -> Tensor:
@@ -50,21 +50,19 @@ def restart(
     strategy: ScoreStrategy,
     tuning: MethodTuning,
     poses: Tensor,
+    depth: float,
     scene: Any,
 ) -> None:
     """Thin the cloud to its share of the budget, and give it our scales and opacity."""
     if strategy.budget is not None:
-        count = max(round(tuning.start_share * strategy.budget), 1)
+        count = start_count(tuning.start_share, strategy.budget)
         spread = Spread.find(strategy.ranks, params["means"])
         thin(params, optimizers, {"seed": torch.initial_seed() % 2**32}, spread, count, scene)
-    # A lone point must not start as a screen-filling blob, nor one of several in one place with no size.
     nearest = torch.full_like(params["means"][:, :1], math.inf)
     for centre in poses[:, :, 3]:
         torch.minimum(nearest, (params["means"] - centre).norm(dim=1, keepdim=True), out=nearest)
-    nearest.clamp_(min=1e-12)
-    params["scales"].clamp_((_NARROWEST * nearest).log(), (_WIDEST * nearest).log())
-    params["scales"].add_(math.log(tuning.start_scale))
-    params["opacities"].fill_(math.log(tuning.start_opacity / (1 - tuning.start_opacity)))
+    for name, values in start_shapes(tuning, params["scales"].double().exp(), nearest, depth).items():
+        params[name].copy_(values)
 
 
 def _sample(rows: Tensor, most: int) -> Tensor:

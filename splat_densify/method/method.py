@@ -1,74 +1,28 @@
-"""`Method`: from a run's length to its optimisers, schedules, rounds and averaging."""
+"""`Method`: the blueprint of a run, and the one call that gives it to a host."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import replace
-from numbers import Integral, Real
-from typing import Any, NamedTuple, get_args
+from typing import Any
 
-from torch import Tensor
-from torch.optim import Adam, Optimizer
-from torch.optim.lr_scheduler import ExponentialLR, LRScheduler
-
-from splat_densify.choices import OptimizerName, ScheduleName
 from splat_densify.densify.host import Optimizers, Params
-from splat_densify.errors import InputError
 from splat_densify.method.attachment import attach
-from splat_densify.method.tuning import MethodTuning
-from splat_densify.optim import ExponentialResettingLR, RMSprop, TailAverage, TriangularLR
-from splat_densify.optim.rmsprop import DRIFT_ALPHA
+from splat_densify.method.blueprint import Blueprint, Rounds
 
-_DRIFTING = ("means", "scales", "quats", "opacities")  # colours gain nothing for the memory
+__all__ = ["Method", "Rounds"]
 
 
-class Rounds(NamedTuple):
-    """gsplat's schedule, in updates: a round follows each multiple of `every` between `start` and `stop`."""
-
-    start: int
-    stop: int
-    every: int
-
-    def due(self, update: int) -> bool:
-        return self.start < update < self.stop and update % self.every == 0
-
-    def fields(self) -> dict[str, Any]:
-        return {"refine_start_iter": self.start, "refine_stop_iter": self.stop, "refine_every": self.every}
-
-
-class Method:
+class Method(Blueprint):
     """Our optimiser, rates, schedule, rounds, opacity head and averaging, for a run of a given length.
 
     A host calls `attach`. A trainer that steps everything itself, as ours does, builds the parts one by one.
 
     Args:
-        updates: The optimiser steps in the run: a host's `max_steps`.
+        updates: The optimiser updates in the run: a host's `max_steps`.
         views_per_step: The views in one update, on all ranks together.
         tuning: Changes to the numbers for this length, by their names in `MethodTuning`; or all the numbers.
         optimizer: "rmsprop" or "adam".
         schedule: "resetting", "triangular" or "exponential".
     """
 
-    def __init__(
-        self,
-        updates: int,
-        views_per_step: int = 1,
-        *,
-        tuning: MethodTuning | Mapping[str, float] | None = None,
-        optimizer: OptimizerName = "rmsprop",
-        schedule: ScheduleName = "resetting",
-    ) -> None:
-        for name, count in (("updates", updates), ("views_per_step", views_per_step)):
-            if not isinstance(count, Integral) or count < 1:
-                raise InputError(f"{name} must be a positive whole number, but is {count!r}.")
-        for choice, names in ((optimizer, get_args(OptimizerName)), (schedule, get_args(ScheduleName))):
-            if choice not in names:
-                raise InputError(f"{choice!r} is not one of {', '.join(names)}.")
-        self.updates, self.views_per_step = int(updates), int(views_per_step)
-        self.optimizer, self.schedule = optimizer, schedule
-        self._chosen = vars(tuning) if isinstance(tuning, MethodTuning) else dict(tuning or {})
-        if not isinstance(tuning, MethodTuning):
-            tuning = _changed(MethodTuning.for_length(self.updates * self.views_per_step), tuning or {})
-        self.tuning = tuning
+    _attached: Blueprint | None = None
 
     def attach(
         self,
@@ -95,94 +49,9 @@ class Method:
                 neighbours. It is then thinned, and gets our scales and opacity. False for a trained model.
             scene: gsplat 1.6's scene, if one holds `params` already. It is told of the thinning.
         """
-        attach(self, params, optimizers, strategy, cameras, start, scene)
-
-    def for_trained_start(self) -> "Method":
-        """With the lower rates that suit a trained model. The numbers that were given stay."""
-        tuning = replace(self.tuning.for_trained_start(), **self._chosen)
-        return Method(
-            self.updates, self.views_per_step, tuning=tuning, optimizer=self.optimizer, schedule=self.schedule
-        )
-
-    def update_at(self, share: float) -> int:
-        """A share of the run as a number of updates, which is 0 only for a share of 0."""
-        return max(round(share * self.updates), 1) if share > 0 else 0
+        self._attached = attach(self, params, optimizers, strategy, cameras, start, scene)
 
     @property
     def sh_degree_interval(self) -> int:
-        """The updates after which the trained SH degree rises by one."""
-        return max(self.update_at(self.tuning.sh_degree_every), 1)
-
-    @property
-    def rounds(self) -> Rounds:
-        """`stop` is delayed if need be, so that even a very short run has one round."""
-        start = int(self.tuning.refine_start * self.updates)
-        every = max(self.update_at(self.tuning.refine_every), 1)
-        first = (start // every + 1) * every
-        return Rounds(start, max(self.update_at(self.tuning.refine_stop), first + 1), every)
-
-    def strategy_fields(self) -> dict[str, Any]:
-        """The fields of `ScoreStrategy` that say when things happen."""
-        return self.rounds.fields() | {
-            "reset_every": self.update_at(self.tuning.opacity_reset_every),
-            "max_steps": max(self.updates, self.rounds.stop),
-        }
-
-    def rate(self, name: str, extent: float) -> float:
-        """The start rate of a parameter. With V views in an update, rates grow by sqrt(V)."""
-        rate = getattr(self.tuning, f"{name}_rate") * math.sqrt(self.views_per_step)
-        return rate * extent if name == "means" else rate
-
-    def build_optimizer(self, name: str, params: Mapping[str, Tensor], rate: float) -> Optimizer:
-        """The optimiser of `params[name]`. With V views in an update, it forgets V times as fast.
-
-        `params` is live: it always holds the current tensors, although strategies replace them.
-        """
-        tuning, views = self.tuning, self.views_per_step
-        if self.optimizer == "adam":
-            return Adam([params[name]], rate, (0.9**views, 0.999**views), eps=1e-15, fused=True)
-        options: dict[str, Any] = {"alpha": tuning.rmsprop_alpha**views, "warmup": tuning.rmsprop_warmup}
-        if name == "means" and tuning.axes_power:
-            options |= {"own_axes": params, "axes_power": tuning.axes_power}
-        if name == "quats" and tuning.own_turns:
-            options["own_axes"] = params
-        if name in _DRIFTING:
-            options |= {"drift": tuning.drift, "drift_alpha": DRIFT_ALPHA**views}
-        return RMSprop([{"params": [params[name]], "name": name}], rate, eps=1e-15, **options)
-
-    def anchor(self, sh0: Optimizer, shN: Optimizer) -> bool:
-        """Tie the two colour optimisers from `build_optimizer` together, if the method does. Says whether."""
-        if not (self.tuning.anchor_colors and isinstance(sh0, RMSprop) and isinstance(shN, RMSprop)):
-            return False
-        shN.anchor_to(sh0)
-        return True
-
-    def build_schedule(self, name: str, optimizer: Optimizer) -> LRScheduler:
-        """The schedule of parameter `name`, stepped once an update."""
-        tuning = self.tuning
-        decay = tuning.means_decay if name == "means" else tuning.decay
-        gamma = decay ** (1 / self.updates)
-        if self.schedule == "resetting":
-            reset = self.update_at(tuning.rate_reset_at)
-            return ExponentialResettingLR(optimizer, gamma, reset, rewind=tuning.rate_rewind)
-        if self.schedule == "triangular":
-            # The peaks decay over the run, and every trough lies at the fully decayed rate.
-            rate = optimizer.param_groups[0]["lr"]
-            return TriangularLR(optimizer, self.updates / tuning.triangle_legs, rate * decay, rate, gamma**3)
-        return ExponentialLR(optimizer, gamma)
-
-    def build_average(
-        self, params: Mapping[str, Tensor], *, not_before: int = 0, end: int | None = None
-    ) -> TailAverage:
-        """Averaging starts after the last round, and ends with the run unless `end` is given."""
-        start = max(self.updates - self.update_at(self.tuning.average_last), self.rounds.stop, not_before)
-        return TailAverage(params, start, self.updates if end is None else end)
-
-
-def _changed(tuning: MethodTuning, changes: Mapping[str, Any]) -> MethodTuning:
-    for name, value in changes.items():
-        if name not in vars(tuning):
-            raise InputError(f"tuning has no {name!r}. It has {', '.join(vars(tuning))}.")
-        if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-            raise InputError(f"{name!r} in tuning must be a finite number, 0 or more, but is {value!r}.")
-    return replace(tuning, **changes)
+        """The updates after which the trained SH degree rises by one. Read it after `attach`."""
+        return max(self.update_at((self._attached or self).tuning.sh_degree_every), 1)

@@ -1,11 +1,24 @@
 """The tuned numbers of the method, for hosts and for our own trainer alike.
 
 Points in time are shares of the run. Lengths are shares of the scene's extent. A new field needs an entry in
-`train.upgrade.OLD_VALUES`, so that older checkpoints resume as they began.
+`train.settings.upgrade.OLD_VALUES`, so that older checkpoints resume as they began.
 """
 
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
+
+from splat_densify.method.ranges import (
+    BelowOne,
+    Decay,
+    Opacity,
+    Positive,
+    PositiveInt,
+    Share,
+    Time,
+    TimeOrNever,
+    UsuallyShare,
+    check_ranges,
+)
 
 _T = TypeVar("_T", bound="MethodTuning")
 
@@ -32,40 +45,43 @@ class MethodTuning:
     shN_rate: float = 1.25e-4
     head_rate: float = 1e-3
     # The share of its start rate that a rate decays to by the end, if it is never reset.
-    means_decay: float = 0.02
-    decay: float = 1.0
+    means_decay: Decay = 0.02
+    decay: Decay = 1.0
     # The `resetting` schedule undoes the share `rate_rewind` of the decay at `rate_reset_at`.
     # The `triangular` one falls or rises `triangle_legs` times in a run.
-    rate_reset_at: float = 0.6
-    rate_rewind: float = 0.5
-    triangle_legs: int = 5
+    rate_reset_at: TimeOrNever = 0.6
+    rate_rewind: Share = 0.5
+    triangle_legs: PositiveInt = 5
     # The result is the mean of the parameters over this last share of the run, or since the last round.
-    average_last: float = 0.1
-    rmsprop_alpha: float = 0.999
-    rmsprop_warmup: float = 0.4
+    average_last: TimeOrNever = 0.1
+    rmsprop_alpha: BelowOne = 0.999
+    rmsprop_warmup: UsuallyShare = 0.4
     # RMSprop steps positions along each Gaussian's own axes, by this power of its scales; 0: does not.
-    axes_power: float = 0.5
+    axes_power: Share = 0.5
     # It also turns rotations about those axes, anchors shN to sh0, and adds this drift to all but colours.
     own_turns: bool = True
     anchor_colors: bool = True
     drift: float = 2.5
 
     # The start: the cloud's share of the budget, and each scale as a multiple of the distance to neighbours.
-    start_share: float = 0.85
-    start_opacity: float = 0.5
-    start_scale: float = 0.4
-    head_start: float = 1.0
+    start_share: UsuallyShare = 0.85
+    start_opacity: Opacity = 0.5
+    start_scale: Positive = 0.4
+    head_start: Positive = 1.0
     # The extent is the radius of the camera path, held between these multiples of the viewing distance.
     extent_min: float = 0.25
-    extent_max: float = 4.0
+    extent_max: Positive = 4.0
 
     # The SH degree rises by one this often.
-    sh_degree_every: float = 1 / 30
+    sh_degree_every: TimeOrNever = 1 / 30
     # Refinement. An `opacity_reset_every` of 0 means never.
-    refine_start: float = 0.02
-    refine_stop: float = 0.6
-    refine_every: float = 1 / 120
-    opacity_reset_every: float = 0.0
+    refine_start: Time = 0.02
+    refine_stop: Time = 0.6
+    refine_every: Time = 1 / 120
+    opacity_reset_every: TimeOrNever = 0.0
+
+    def __post_init__(self) -> None:
+        check_ranges(self)
 
     @classmethod
     def for_length(cls: type[_T], views: int) -> _T:
@@ -94,7 +110,11 @@ class MethodTuning:
         }
         # Every row is new to the optimiser, so the long first steps that help a child would hit them all.
         return replace(
-            self, sh_degree_every=0.0, rmsprop_warmup=1.0, refine_every=1.5 * self.refine_every, **rates
+            self,
+            sh_degree_every=0.0,
+            rmsprop_warmup=1.0,
+            refine_every=min(1.5 * self.refine_every, 1.0),
+            **rates,
         )
 
     def extent(self, camera_radius: float, viewing_distance: float = 1.0) -> float:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from nerfstudio.models.splatfacto import SplatfactoModel, SplatfactoModelConfig
 from torch import Tensor
 
-from splat_densify.choices import ScalerName, SplitName
+from splat_densify.choices import MasklessScoreFlag, ScalerName, SplitName, pixel_map_of
 from splat_densify.densify import ScoreStrategy
 from splat_densify.densify.host import Optimizers
 from splat_densify.errors import InputError
@@ -35,7 +35,7 @@ class ScoreModelConfig(SplatfactoModelConfig):
     _target: type = field(default_factory=lambda: ScoreModel)
     budget: int = 1_000_000
     """The number of Gaussians to end on."""
-    score: Literal["peak", "sensitivity", "error", "random", "none"] = "peak"
+    score: MasklessScoreFlag = "peak"
     """What makes a Gaussian deserve to grow."""
     scaler: ScalerName = ScoreStrategy.scaler
     """The curve from score to threshold."""
@@ -112,7 +112,8 @@ class ScoreModel(SplatfactoModel):
         self.config.resolution_schedule = given.resolution_schedule or method.update_at(_RESOLUTION_SHARE)
 
     def get_loss_dict(self, outputs: Any, batch: Any, metrics_dict: Any = None) -> dict[str, Tensor]:
-        if self.training and self.strategy.score == "error" and self.step < self.strategy.refine_stop_iter:
+        wants_error = pixel_map_of(str(self.strategy.score)) == "error"
+        if self.training and wants_error and self.step < self.strategy.refine_stop_iter:
             photo = self.composite_with_background(self.get_gt_img(batch["image"]), outputs["background"])
             error = (outputs["rgb"].detach() - photo).abs().mean(-1)
             if "mask" in batch:

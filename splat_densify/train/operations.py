@@ -1,6 +1,6 @@
 """The fused operations of a training step, in the order in which it runs them."""
 
-from splat_densify.densify.view_sums import add_evidence
+from splat_densify.densify.evidence.view_sums import add_evidence
 from splat_densify.optim.rmsprop.anchor import anchored_step
 from splat_densify.optim.rmsprop.own_axes import own_axes_step
 from splat_densify.optim.rmsprop.own_turns import own_turns_step

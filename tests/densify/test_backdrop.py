@@ -32,7 +32,10 @@ def test_the_first_round_adds_a_faint_dark_shell_that_faces_the_scene(opacity_sh
     assert head(shell["opacities"]).sigmoid().flatten().tolist() == pytest.approx([0.1] * 100)
     assert (0.5 + 0.28209479 * shell["sh0"]).flatten().tolist() == pytest.approx([0.1] * 300, abs=1e-6)
     assert not model[1]["means"].state[model[0]["means"]]["exp_avg"][far(model)].any()
-    assert hook is None or scene.ids.equal(model[0]["ids"].long())
+    assert hook is None or scene.ids[state["backdrop"] == 0].equal(
+        model[0]["ids"].long()[state["backdrop"] == 0]
+    )
+    assert not model[0]["ids"][state["backdrop"] > 0].any()  # it inherits no label
 
 
 def test_the_last_round_takes_back_only_the_part_of_the_shell_that_was_never_seen():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from splat_densify import RMSprop, ScoreStrategy
-from splat_densify.densify.edit import Children, Edit, apply
+from splat_densify.densify.rows.edit import Children, Edit, apply
 from tests.densify.hosts import EVERY_STEP, Scene, for_gsplat, make_model, noise, one_round
 
 fates = st.lists(st.sampled_from("krcs"), min_size=1, max_size=12).map(lambda rest: ["s", *rest])

@@ -4,7 +4,7 @@ import torch
 
 from splat_densify import ScoreStrategy
 from splat_densify.densify import Score
-from splat_densify.densify.blend import gsplat_blend_weights
+from splat_densify.densify.evidence.blend import gsplat_blend_weights
 from splat_densify.densify.scores import PeakScore
 from splat_densify.errors import InputError
 from splat_densify.render import blend_weights, rasterization

@@ -1,10 +1,7 @@
 """What a host's user meets first: a large cloud, a short run, a score that needs maps, a packed rendering."""
 
 import math
-import subprocess
-import sys
 import warnings
-from pathlib import Path
 
 import pytest
 import torch
@@ -63,22 +60,13 @@ def test_a_shortened_schedule_has_its_last_round_within_the_run(steps, stop, res
     assert (schedule.within(steps) == schedule) == (stop <= steps)
 
 
-def test_a_short_run_of_unknown_length_says_what_it_lacks():
-    code = """
-from splat_densify import ScoreStrategy
-from tests.densify.hosts import make_model, train_step
-strategy, model = ScoreStrategy(budget=9000, verbose=True), make_model(20)
-state = strategy.initialize_state()
-for step in (600, 699):
-    train_step(strategy, model, state, step, 1.0)
-print(len(model[0]["means"]))
-"""
-    done = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, cwd=Path(__file__).parents[2]
-    )
-    assert "budget of 9000 is due by step 14900" in done.stdout
-    assert f"ended at step 699 with {done.stdout.split()[-1]} of 9,000" in done.stderr
-    assert "--strategy.max-steps 700" in done.stderr
+@pytest.mark.parametrize("max_steps", [None, 30_000])
+def test_a_run_of_unknown_length_is_told_what_a_short_one_needs(max_steps, capsys):
+    strategy, model = ScoreStrategy(budget=9000, verbose=True, max_steps=max_steps), make_model(20)
+    train_step(strategy, model, strategy.initialize_state(), 600, 1.0)
+    said = capsys.readouterr().out
+    assert "budget of 9000 is due by step 14900" in said
+    assert ("set the strategy's max_steps" in said) == (max_steps is None)
 
 
 @pytest.mark.parametrize("score", ["error", "importance"])

@@ -3,7 +3,7 @@
 import torch
 from torch.utils._pytree import tree_map_only
 
-from splat_densify.densify.view_sums import Evidence
+from splat_densify.densify.evidence.view_sums import Evidence
 from splat_densify.optim.rmsprop.anchor import Anchor
 from splat_densify.optim.rmsprop.own_axes import Axes
 from tests.optim.gaussians import noise

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from splat_densify.densify.view_sums import add_evidence
+from splat_densify.densify.evidence.view_sums import add_evidence
 from splat_densify.kernels.paths import load
 from splat_densify.optim.rmsprop.anchor import anchored_step
 from splat_densify.optim.rmsprop.own_axes import own_axes_step

@@ -44,7 +44,7 @@ def test_the_trainer_has_the_numbers_of_a_host():
         assert vars(Method(updates, views).tuning).items() <= ours.items()
 
 
-def test_a_host_gets_our_start_and_ends_on_the_budget_with_what_it_saved(device):
+def test_a_host_gets_our_start_and_ends_on_the_budget_near_what_it_saved(device):
     method = Method(30)
     host = Host(method, device)
     assert len(host.params["means"]) == round(100 * method.tuning.start_share)
@@ -54,15 +54,17 @@ def test_a_host_gets_our_start_and_ends_on_the_budget_with_what_it_saved(device)
     saved = snapshot(host.model)
     host.train([29])
     assert len(saved["means"]) == 100
-    assert same(saved, snapshot(host.model))
+    assert not same(saved, snapshot(host.model))  # the last update counts, as one sample of the mean
+    torch.testing.assert_close(saved, snapshot(host.model), atol=0.3, rtol=0)
 
 
 def test_a_trained_start_gets_lower_rates_except_those_that_were_given():
-    model, method = make_model(50), Method(30, tuning={"sh0_rate": 0.125})
+    model, method = make_model(50), Method(3000, tuning={"sh0_rate": 0.125})
     method.attach(*model, ScoreStrategy(budget=100, trained=True), POSES)
     groups = {name: optimizer.param_groups[0] for name, optimizer in model[1].items()}
     assert groups["opacities"]["lr"] == pytest.approx(method.tuning.opacities_rate / 2)
     assert (groups["sh0"]["lr"], groups["sh0"]["warmup"]) == (0.125, 1.0)
+    assert (method.sh_degree_interval, Method(3000).sh_degree_interval) == (1, 100)
 
 
 def test_the_anchored_step_leaves_the_averaged_colour_alone():
@@ -177,6 +179,10 @@ def test_a_hosts_other_strategy_is_left_alone():
         (lambda: Method(10, optimizer="sgd"), "not one of rmsprop"),
         (lambda: Method(10, tuning={"mean_rate": 1}), "no 'mean_rate'"),
         (lambda: Method(10, tuning={"means_rate": math.nan}), "finite"),
+        (lambda: Method(10, tuning={"refine_stop": 15000}), "share of the run and not a step"),
+        (lambda: Method(10, tuning={"start_opacity": 1}), "above 0 and below 1"),
+        (lambda: MethodTuning(decay=0), "above 0"),
+        (lambda: Host(Method(100, tuning={"refine_start": 0.99})), "first round would follow"),
         (lambda: Method(10).attach(*make_model(4), ScoreStrategy(), torch.eye(4)), "camera-to-world"),
     ],
 )

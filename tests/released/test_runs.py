@@ -28,7 +28,10 @@ def test_a_host_resumes(release, name):
     (stop, compared), results = HOST_SPANS[name], torch.load(release / f"host-{name}-results.pt")
     host = Host.resumed(torch.load(release / f"host-{name}.pt", weights_only=True))
     torch.testing.assert_close(host.train(range(stop, compared)), results["soon"], atol=1e-3, rtol=1e-3)
-    torch.testing.assert_close(host.train(range(compared, STEPS)), results["end"], atol=1e-3, rtol=1e-3)
+    # 0.2.0 dropped a run's last update, and for the colours the last two.
+    for name, end in host.train(range(compared, STEPS - (release.name == "0.2.0"))).items():
+        tolerance = 0.02 if name in ("sh0", "shN") else 1e-3
+        torch.testing.assert_close(end, results["end"][name], atol=tolerance, rtol=1e-3)
 
 
 def test_pickled_optimisers_take_the_steps_of_those_that_were_loaded(release):

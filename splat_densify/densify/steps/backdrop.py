@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from splat_densify.color import SH_C0
-from splat_densify.densify.edit import Insert
 from splat_densify.densify.policy import Policy
 from splat_densify.densify.ranks import Spread
+from splat_densify.densify.rows.edit import Insert
+from splat_densify.densify.state import SUMS
 from splat_densify.densify.statistics import Context, Statistics
 
 FEWEST, MOST = 64, 2048  # Gaussians in a shell
@@ -24,19 +25,19 @@ OVERLAP = 0.7  # scale over the distance between neighbours
 OPACITY = 0.1  # unless `prune_opa` is so high that the next round would prune it
 GREY = 0.1  # near the black that an empty pixel shows, so that the shell starts by changing little
 
-# Colour under gsplat's and nerfstudio's names. Any other parameter is copied from a Gaussian of the model.
+# Colour under gsplat's and nerfstudio's names. Any other parameter, such as a label, is zero.
 _DARK = {
     **dict.fromkeys(("sh0", "features_dc"), (GREY - 0.5) / SH_C0),
     **dict.fromkeys(("shN", "features_rest"), 0.0),
 }
 
 
-def backdrop_size(policy: Policy, stats: Statistics, alive: Tensor) -> int:
+def backdrop_size(policy: Policy, stats: Statistics, context: Context, alive: Tensor) -> int:
     """The rows that this round adds. The last round adds none, since no later one could remove the unused."""
     schedule = policy.schedule
     if policy.budget is None or not schedule.is_first_round(stats.step) or schedule.is_last_round(stats.step):
         return 0
-    if policy.trained:  # it has its background
+    if policy.trained or stats.ranks.count(context.frozen):  # it has its background
         return 0
     room = min(policy.backdrop, policy.budget - stats.ranks.count(alive))
     return min(room, MOST) if room >= FEWEST else 0
@@ -61,9 +62,9 @@ def make_backdrop(
         "scales": (OVERLAP * radius * math.sqrt(4 * math.pi / count)).log(),
         "opacities": math.log(opacity / (1 - opacity)) / context.logit_scale,
     }
-    return Insert(
-        alive.nonzero()[0].expand(len(directions)), values | _DARK | {"backdrop": 1.0, "unseen": 1.0}
-    )
+    values |= _DARK | {"backdrop": 1.0, "unseen": 1.0}
+    # With the statistics of an ordinary Gaussian, the shell is not the first thing to be recycled.
+    return Insert(alive.nonzero()[0].expand(len(directions)), values, inherits=SUMS)
 
 
 def unused_backdrop(policy: Policy, stats: Statistics, context: Context) -> Tensor:

@@ -19,7 +19,7 @@ def fade(policy: Policy, stats: Statistics, context: Context, logits: Tensor) ->
     """The logits after opacity *= 1 - fade * min(1, footprint / FULL_FADE_AT), or None if nothing fades."""
     if policy.fade == 0 or context.mean_opacity < PAUSE_BELOW * context.highest_opacity:
         return None
-    lost = (policy.fade * (stats.footprint / FULL_FADE_AT).clamp(max=1)).view(logits.shape)
+    lost = (policy.fade * (stats.footprint / FULL_FADE_AT).clamp(max=1) * ~context.frozen).view(logits.shape)
     # logit(opacity * (1 - lost)), in a form that stays exact where the opacity rounds to 1
     faded = torch.log1p(-lost) - torch.logaddexp(lost.log(), -logits * context.logit_scale)
     return torch.where(lost > 0, faded / context.logit_scale, logits).to(logits.dtype)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from splat_densify.densify.edit import Children
 from splat_densify.densify.host import Params
 from splat_densify.densify.policy import Policy
+from splat_densify.densify.rows.edit import Children
 from splat_densify.densify.split import Shapes, split_again, split_classic, split_long_axis
 from splat_densify.densify.statistics import Context, Statistics
 
@@ -37,20 +37,21 @@ def grow(
     replacement, in proportion to its power 1 / s. `inserted` is the number of rows that the round adds in
     other ways.
     """
-    spread, schedule = stats.ranks, policy.schedule
+    spread, schedule, free = stats.ranks, policy.schedule, alive & ~context.frozen
     if policy.budget is None:
         clone, split, _ = grow_by_threshold(policy, stats, factor)
-        return Growth(spread.agree(clone & alive), spread.agree(split & alive))
+        return Growth(spread.agree(clone & free), spread.agree(split & free))
 
     count = spread.count(alive) + inserted
     target = schedule.target(stats.step, context.start_count, policy.budget)
+    target = max(target, min(context.total, policy.budget))  # a host may have added rows ahead of the pace
     priority = torch.where(stats.footprint > policy.grow_scale2d, math.inf, stats.gradient / factor)
     if policy.sampling:
         draws = torch.empty_like(priority).exponential_(generator=stats.generator)
         priority = priority / draws.clamp_(min=1e-12).pow_(policy.sampling)
-    candidates = alive & (priority > 0)
+    candidates = free & (priority > 0)
     if schedule.is_last_round(stats.step) and spread.count(spread.agree(candidates)) == 0:
-        priority, candidates = stats.opacity, alive  # nothing has a gradient, yet the budget must be met
+        priority, candidates = stats.opacity, free  # nothing has a gradient, yet the budget must be met
     chosen = spread.agree(spread.top(priority, candidates, target - count))
     # Splitting each candidate once may be too slow to end on the budget: a small start, or few rounds.
     least = min(target, schedule.even_count(stats.step, count, policy.budget))

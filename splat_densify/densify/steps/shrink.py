@@ -22,7 +22,9 @@ def shrink(policy: Policy, stats: Statistics, context: Context, worth: Tensor, a
     if stats.step < policy.schedule.stop:
         even = policy.schedule.even_count(stats.step, context.total, budget)
         goal = even if policy.trained else min(goal, even)
+    if policy.closing:
+        goal = budget
     if not spread.count(spread.agree(worth > 0)):  # the budget has just been lowered, with recycling off
         worth = stats.opacity
     worth = torch.where(stats.views > 0, worth, math.inf)
-    return spread.top(-worth, alive, spread.count(alive) - max(goal, budget))
+    return spread.top(-worth, alive & ~context.frozen, spread.count(alive) - max(goal, budget))

@@ -10,6 +10,7 @@ from typing import Any, get_type_hints
 
 from splat_densify.densify import ScoreStrategy
 from splat_densify.errors import InputError
+from splat_densify.method.ranges import Decay, Opacity, Share, Time
 from splat_densify.method.tuning import MethodTuning, haste_of
 from splat_densify.train.config import StrategyName
 from splat_densify.values import typed_table
@@ -23,7 +24,7 @@ class Tuning(MethodTuning):
     """The defaults are those of the `score` strategy in a 30,000-step run; `tuning_for` adapts them."""
 
     # The loss. `alpha_weight` is for photos with alpha. The penalties multiply the mean opacity and scale.
-    ssim_weight: float = 0.2
+    ssim_weight: Share = 0.2
     alpha_weight: float = 0.5
     # The weight of `solidity.DepthTerm`, and that of the alpha where a photo shows a plain background.
     depth_weight: float = 0.1
@@ -33,21 +34,21 @@ class Tuning(MethodTuning):
     # Whether a pass over the photos alternates between unlike cameras; see `order.py`.
     spread_views: bool = True
     # Until `coarse_until`, photos have half their size.
-    coarse_until: float = 0.5
+    coarse_until: Time = 0.5
     # The steps of a photo's gains and of its camera's turn, in radians, at one visit. Both decay to the share
     # `correction_decay` by the end.
     exposure_rate: float = 0.06
     poses_rate: float = 1e-3
-    poses_start: float = 0.1
-    correction_decay: float = 0.05
+    poses_start: Time = 0.1
+    correction_decay: Decay = 0.05
     # `sh_keep` chooses its non-zero coefficients at `sparsify_at`.
-    sparsify_at: float = 0.8
+    sparsify_at: Time = 0.8
 
     # Refinement. Gaussians larger than `prune_above` are pruned after `prune_large_after` by gsplat's
     # default strategy, and after the first opacity reset by `score`.
     grow_gradient: float = 8e-4
     duplicate_below: float = 0.01
-    prune_opacity: float = 0.005
+    prune_opacity: Opacity = 0.005
     prune_above: float = 0.1
     prune_large_after: float = 0.1
     mcmc_noise: float = 5e5
@@ -76,10 +77,7 @@ def tuning_for(
         tuning = replace(tuning, coarse_until=0.0)
     if plain:
         tuning = replace(tuning, backdrop=0.0)
-    changes = typed_table(overrides or {}, get_type_hints(Tuning), "[tuning]")
-    for name, value in changes.items():
-        _check(name, value)
-    tuning = replace(tuning, **changes)
+    tuning = replace(tuning, **typed_table(overrides or {}, get_type_hints(Tuning), "[tuning]"))
     if tuning.refine_start >= tuning.refine_stop:
         raise InputError(
             f"In [tuning], refine_start ({tuning.refine_start:g}) must come before refine_stop "
@@ -116,35 +114,3 @@ def _for_strategy(tuning: Tuning, strategy: StrategyName, haste: float, max_size
         noise = 0.06 * tuning.mcmc_noise
         return replace(tuning, start_share=1.0, refine_stop=0.7, mcmc_noise=noise, prune_opacity=0.03)
     return tuning
-
-
-_BELOW_ONE = ("start_opacity", "rmsprop_alpha", "prune_opacity")
-_AT_MOST_ONE = (
-    *("means_decay", "decay", "rate_reset_at", "rate_rewind", "rmsprop_warmup", "start_share"),
-    *("ssim_weight", "sparsify_at", "refine_start", "refine_stop", "refine_every", "average_last"),
-    *("axes_power", "coarse_until", "poses_start", "correction_decay"),
-)
-_POSITIVE = (
-    "means_decay",
-    "decay",
-    "correction_decay",
-    "triangle_legs",
-    "start_scale",
-    "head_start",
-    "extent_min",
-    "extent_max",
-)
-
-
-def _check(name: str, value: float) -> None:
-    if name in _BELOW_ONE and not 0 < value < 1:
-        rule = "above 0 and below 1"
-    elif name in _POSITIVE and value <= 0:
-        rule = "above 0"
-    elif name in _AT_MOST_ONE and value > 1:
-        rule = "at most 1"
-    elif value < 0:
-        rule = "at least 0"
-    else:
-        return
-    raise InputError(f"{name!r} in [tuning] is {value}, but it must be {rule}.")

@@ -1,6 +1,5 @@
 """The Gaussians that a run starts from."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from scipy.spatial import KDTree
 from splat_densify.color import SH_C0
 from splat_densify.data.capture.geometry import FEWEST_POINTS
 from splat_densify.data.dataset import Dataset
+from splat_densify.method.start import start_count, start_shapes
 from splat_densify.train.frame import Frame
 from splat_densify.train.model import from_splats
 from splat_densify.train.start.init import read_init
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _MOST_RANDOM_POINTS = 100_000
 _FARTHEST = 1000  # viewing distances from the nearest camera; beyond it a point is a failed triangulation
-_WIDEST = 0.1  # radians at the nearest camera, so that a lone point does not start as a screen-filling blob
 
 
 def start_parameters(dataset: Dataset, frame: Frame, settings: "Settings") -> dict[str, torch.Tensor]:
@@ -36,7 +35,7 @@ def start_parameters(dataset: Dataset, frame: Frame, settings: "Settings") -> di
     rng = np.random.default_rng(settings.seed)
     tuning = settings.tuning
     share = 1.0 if settings.strategy == "none" else tuning.start_share
-    wanted = max(round(settings.budget * share), 1)
+    wanted = start_count(share, settings.budget)
     cameras = KDTree(frame.to_local(np.array([camera.center for camera in dataset.cameras])))
 
     points, colors = frame.to_local(dataset.points), dataset.colors
@@ -48,13 +47,14 @@ def start_parameters(dataset: Dataset, frame: Frame, settings: "Settings") -> di
         extra = _points_in_view(dataset, frame, min(wanted, _MOST_RANDOM_POINTS) - len(points), rng)
         points, colors = np.vstack([points, extra]), np.vstack([colors, np.full_like(extra, 0.5)])
 
-    scales = np.minimum(_spacing(points), _WIDEST * cameras.query(points)[0])
+    spacing, nearest = torch.from_numpy(_spacing(points)), torch.from_numpy(cameras.query(points)[0])
+    shapes = start_shapes(tuning, spacing, nearest, 1.0)
     count = len(points)
     arrays = {
         "means": points,
-        "scales": np.log(np.maximum(scales, 1e-6) * tuning.start_scale)[:, None].repeat(3, 1),
+        "scales": shapes["scales"].numpy()[:, None].repeat(3, 1),
         "quats": rng.normal(size=(count, 4)),
-        "opacities": np.full(count, math.log(tuning.start_opacity / (1 - tuning.start_opacity))),
+        "opacities": np.full(count, float(shapes["opacities"])),
         "sh0": (colors[:, None] - 0.5) / SH_C0,
         "shN": np.zeros((count, (settings.sh_degree + 1) ** 2 - 1, 3), np.float32),
     }

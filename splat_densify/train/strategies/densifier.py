@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.optim import Optimizer
 
+from splat_densify.choices import pixel_map_of
 from splat_densify.densify import ScoreStrategy
 from splat_densify.densify.state import SUMS
 from splat_densify.optim import ScalarScale
@@ -107,9 +108,10 @@ class ScoreDensifier(Densifier):
 
     def pixel_map(self, image: Tensor, view: View) -> Tensor | None:
         """What the score needs of this view, if anything. It is zero at pixels that do not count."""
-        if self.settings.score == "error":
+        kind = pixel_map_of(self.settings.score)
+        if kind == "error":
             values = torch.sub(image, view.rgb, alpha=1 / 255).abs_().mean(-1)
-        elif self.settings.score == "importance" and view.importance is not None:
+        elif kind == "mask" and view.importance is not None:
             values = view.importance
         else:
             return None

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from splat_densify.densify.edit import Children, Edit, apply
 from splat_densify.densify.host import Optimizers, Params, State
 from splat_densify.densify.ranks import Spread
+from splat_densify.densify.rows.edit import Children, Edit, apply
 
 START_SHARE = 0.6  # of the budget
 # Where 1 point in k is kept, neighbours are k^(1 / DIMENSION) times as far apart. SfM points lie near

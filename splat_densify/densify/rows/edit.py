@@ -18,10 +18,11 @@ class Children(NamedTuple):
 
 
 class Insert(NamedTuple):
-    """New rows that have no parent."""
+    """New rows that have no parent. What `values` does not name is zero."""
 
-    template: Tensor  # [M]: the row that each is copied from
-    values: dict[str, Tensor | float]  # what they get instead, by the name of a parameter or a state's column
+    template: Tensor  # [M]: a row for each, whose copy holds its place until the values are written
+    values: dict[str, Tensor | float]  # by the name of a parameter or of a state's column
+    inherits: tuple[str, ...] = ()  # the columns in which they keep the template's value
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,14 +70,13 @@ def apply(edit: Edit, params: Params, optimizers: Optimizers, state: State, scen
         return  # the parameters keep their pending gradients and hooks
 
     first_child = kept + len(edit.copied)
-    template, placed = edit.insert or (origin[:0], {})
+    template, placed, inherits = edit.insert or (origin[:0], {}, ())
     inserted = slice(first_child - len(template), first_child)
     for name in list(params.keys()):
         rows = params[name].index_select(0, origin)
         if name in edit.children.values:
             rows[first_child:] = edit.children.values[name].reshape(rows[first_child:].shape)
-        if name in placed:
-            rows[inserted] = placed[name]
+        rows[inserted] = placed.get(name, 0)
         param = torch.nn.Parameter(rows, requires_grad=params[name].requires_grad)
         moments = _hand_over(optimizers.get(name), params[name], param)
         params[name] = param
@@ -87,8 +87,8 @@ def apply(edit: Edit, params: Params, optimizers: Optimizers, state: State, scen
     for key in state:
         if per_gaussian(state[key], count):
             state[key] = state[key].index_select(0, origin.to(state[key].device))
-            if key in placed:
-                state[key][inserted] = placed[key]
+            if key not in inherits:
+                state[key][inserted] = 0 if key in params else placed.get(key, 0)
     if scene is not None:
         _tell_scene(scene, edit.remove, edit.copied, edit.split, edit.children.passes)
 

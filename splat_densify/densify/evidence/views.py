@@ -7,18 +7,28 @@ import warnings
 
 from torch import Tensor
 
+from splat_densify.densify.evidence.view_sums import Evidence, add_evidence
 from splat_densify.densify.host import Info, State
-from splat_densify.densify.view_sums import Evidence, add_evidence
 from splat_densify.errors import InputError
 
 ABSGRAD_RATIO = 4.0  # gsplat's thresholds: 0.0008 for absolute gradients, 0.0002 for plain ones
+_3DGUT = (
+    "3DGUT (with_ut or with_eval3d) gives no screen gradient, so ScoreStrategy cannot be used with it; use "
+    "gsplat's MCMCStrategy."
+)
+
+
+def has_gradient(info: Info, key: str) -> bool:
+    return key in info and info[key].requires_grad
 
 
 def retain_gradients(info: Info, key: str) -> None:
-    if key not in info or not info[key].requires_grad:
+    if not has_gradient(info, key):
         raise InputError(
             f"info[{key!r}] is missing or has no gradient. Pass the third result of rasterization(), "
-            "rendered with gradients enabled, and set key_for_gradient='gradient_2dgs' for 2DGS."
+            "rendered with gradients enabled, and set key_for_gradient='gradient_2dgs' for 2DGS. To hold the "
+            "geometry while rounds go on, use strategy.freeze() or a rate of zero, not requires_grad. "
+            + _3DGUT
         )
     info[key].retain_grad()
     if "opacities" in info and info["opacities"].requires_grad:
@@ -30,9 +40,9 @@ def add_views(state: State, info: Info, key: str, absgrad: bool, sensitivity: bo
     gradient, gain = _screen_gradient(state, info, key, absgrad)
     opacity_gradient = _opacity_gradient(state, info) if sensitivity else None
     ids, count = info.get("gaussian_ids"), len(state["count"])
-    if ids is None and gradient.shape[-2] != count:
+    if (described := gradient.shape[-2] if ids is None else state.get("rows", count)) != count:
         raise InputError(
-            f"info describes {gradient.shape[-2]} Gaussians, but params holds {count}. Render all of params, "
+            f"info describes {described} Gaussians, but params holds {count}. Render all of params, "
             "and pass each info on before the next round changes them."
         )
     evidence = Evidence(
@@ -59,7 +69,7 @@ def _screen_gradient(state: State, info: Info, key: str, absgrad: bool) -> tuple
     if plain is None:
         raise InputError(
             f"info[{key!r}] has no gradient. Call step_pre_backward(), then loss.backward(), then "
-            "step_post_backward(), all with the same info."
+            "step_post_backward(), all with the same info. " + _3DGUT
         )
     if not absgrad:
         return plain, 1.0

@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from splat_densify.densify.evidence.view_sums import Evidence
 from splat_densify.densify.host import State
 from splat_densify.densify.statistics import PEAK_UNIT
-from splat_densify.densify.view_sums import Evidence
 from splat_densify.kernels.launch import all_float32, blocks, launch, own_rows
 
 _BLOCK = 512

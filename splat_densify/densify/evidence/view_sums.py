@@ -93,5 +93,8 @@ def _trial(add: Function, device: torch.device) -> Sequence[Tensor]:
 
 
 add_evidence = Operation(
-    "View statistics", reference, _trial, triton="splat_densify.densify.triton_view_sums:add_evidence"
+    "View statistics",
+    reference,
+    _trial,
+    triton="splat_densify.densify.evidence.triton_view_sums:add_evidence",
 )
