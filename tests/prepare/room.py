@@ -25,6 +25,15 @@ def view(eye, yaw=0.0, size=SIZE, focal=0.8, fisheye=False, seed=0):
     x, y = np.meshgrid(*((np.arange(side) + 0.5 - side / 2) / (focal * max(size)) for side in size))
     radius = np.hypot(x, y) + 1e-9
     rays = np.stack([x, y, radius / np.tan(radius) if fisheye else np.ones_like(x)], -1)
+    return _seen(eye, yaw, rays, seed)
+
+
+def panorama(eye, yaw=0.0, size=(512, 256)):
+    x, y = np.meshgrid(*(((np.arange(n) + 0.5) / n - 0.5) * np.pi for n in size))
+    return _seen(eye, yaw, np.stack([np.cos(y) * np.sin(2 * x), np.sin(y), np.cos(y) * np.cos(2 * x)], -1), 0)
+
+
+def _seen(eye, yaw, rays, seed):
     rays = rays @ Rotation.from_euler("y", yaw, degrees=True).as_matrix().T + 1e-12
     reach = (np.sign(rays) * _HALF - eye) / rays
     axis = reach.argmin(-1)[..., None]
@@ -65,7 +74,9 @@ def write_video(path, images, rotation=0, codec="mpeg4", mirror=False, options=N
 
 def position_error(dataset, eyes):
     """The largest distance between true and found cameras after the best similarity, in the room's units."""
-    true, found = (a - a.mean(0) for a in (np.array(eyes), np.array([c.center for c in dataset.cameras])))
+    shots = sorted(dataset.model.shots, key=lambda shot: shot.name)
+    centers = [np.linalg.inv(shot.world_to_camera)[:3, 3] for shot in shots]
+    true, found = (a - a.mean(0) for a in (np.array(eyes), np.array(centers)))
     rotation, _ = Rotation.align_vectors(true, found)
     return np.linalg.norm(
         rotation.apply(found) * np.linalg.norm(true) / np.linalg.norm(found) - true, axis=1

@@ -25,7 +25,7 @@ _SAMPLES = 1.5  # rays a pixel, along each side
 
 
 def hits(eye: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The points [3, N] that unit `rays` [3, N] reach from `eye` [3, 1] or [3, N], and which thing each is on."""
+    """The point that each unit ray [3, N] reaches from `eye` [3, 1 or N], and the thing that it is on."""
     inverse = 1 / np.where(rays == 0, 1e-12, rays)
     depths = [((np.sign(inverse) * _HALF[:, None] - eye) * inverse).min(0)]
     for center, half in _BLOCKS[..., None]:

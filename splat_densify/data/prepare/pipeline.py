@@ -137,6 +137,7 @@ def _solve(solver: Solver, fisheye: bool, notes: list[str]) -> tuple[Any, dict[s
     failures.check_movement(failures.parallax(matched, solver.correspondences), notes)
     models = solver.place()
     failures.check_placed(len(stills), models[0].num_reg_images() if models else 0)
+    models = solver.with_richer_lenses(models, notes)
     return models[0], _left_out(stills, features, matched, models)
 
 

@@ -7,23 +7,27 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from splat_densify.data.prepare import pairs as pairing
+from splat_densify.data.prepare.calibration import refined, richer_lenses
 from splat_densify.data.prepare.extra import load_pycolmap
 from splat_densify.data.prepare.pairs import Pair
 from splat_densify.data.prepare.panoramas import WHOLE
 from splat_densify.data.prepare.sphere import sphere_features
 from splat_densify.data.prepare.stills import Report, Still
+from splat_densify.data.wording import some_of
 
 _FEATURES = 4096  # COLMAP keeps whole scales, so a photo ends up with up to twice as many
 _WORKING_SIZE = 3200  # pixels at which features are found; photos of under three quarters of it are doubled
 _MOST_EXTRACTING_THREADS = 8  # each holds a scale space of about a gigabyte
 _PAIRS_AT_ONCE = 200  # COLMAP keeps the features of twice as many photos in memory
 _FISHEYE_FOCAL = 0.45  # of the longer side: 127 degrees across, as action cameras have
+_LEAST_KEPT = 0.95  # of the placed photos, for a model with a richer lens to replace the first
 _QUICKER_ADJUSTMENT = {
     "ba_global_frames_ratio": 1.4,
     "ba_global_points_ratio": 1.4,
@@ -108,19 +112,48 @@ class Solver:
 
     def place(self) -> list[Any]:
         """Reconstructions under the stills' own names, the one with the most photos first."""
+        return self._map("Placing cameras", set())
+
+    def with_richer_lenses(self, models: list[Any], notes: list[str]) -> list[Any]:
+        """`models`, or new ones if a lens needs more freedom: a bent model has lost matches, or photos."""
+        self._report("Testing the lens", 0, 1)
+        lenses = {lens.camera.camera_id: lens for lens in richer_lenses(models[0], self._threads)}
+        if not lenses:
+            return models
+        with self._open() as database:
+            for lens in lenses.values():
+                lens.camera.has_prior_focal_length = True
+                database.update_camera(lens.camera)
+        again = self._map("Placing cameras again", set(lenses))
+        if not again or again[0].num_reg_images() < _LEAST_KEPT * models[0].num_reg_images():
+            return models
+        for camera_id, lens in lenses.items():
+            if own := sorted(
+                image.name for image in again[0].images.values() if image.camera_id == camera_id
+            ):
+                again[0] = refined(again[0], lens, self._threads)
+                notes.append(replace(lens, camera=again[0].camera(camera_id)).note(some_of(own)))
+        return again
+
+    def _map(self, stage: str, known_lenses: set[int]) -> list[Any]:
         placed = 0
 
         def count(more: int) -> None:
             nonlocal placed
             placed += more
-            self._report("Placing cameras", min(placed, len(self.stills)), len(self.stills))
+            self._report(stage, min(placed, len(self.stills)), len(self.stills))
 
         count(0)
         models = self._colmap.incremental_mapping(
             self._database,
             self._linked,
             self._scratch / "models",
-            {"num_threads": self._threads, "random_seed": 0, **_QUICKER_ADJUSTMENT},
+            {
+                "num_threads": self._threads,
+                "random_seed": 0,
+                "constant_cameras": known_lenses,
+                **_QUICKER_ADJUSTMENT,
+            },
             initial_image_pair_callback=lambda: count(0 if placed else 2),
             next_image_callback=lambda: count(1),
         )
