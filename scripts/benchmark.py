@@ -16,6 +16,7 @@ PARTS = {
     "strategy": ("speed.strategy", "the strategy's hooks and rounds, beside DefaultStrategy's"),
     "gpu": ("gpu.command", "a training step and a whole run on CUDA, beside plain gsplat's"),
     "prepare": ("data.prepare", "the time that `prepare` takes, and the quality of its poses"),
+    "lens": ("data.lens", "the same on stretched and off-centre copies of the scenes"),
     "panoramas": ("data.panoramas", "the poses that `prepare` finds on a ray-traced 360-degree walk"),
     "reading": ("data.reading", "the time to read a dataset"),
     "formats": ("data.formats", "the size and quality of each export format"),
