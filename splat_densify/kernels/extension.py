@@ -20,7 +20,7 @@ import torch
 from splat_densify.kernels.toolkit import build_root, tools_from_pip
 
 _BACKEND = "gsplat.cuda._backend"  # importing this module builds and loads the extension
-_failure: Exception | None = None  # of a build on import
+_failure: Exception | None = None  # why gsplat was imported without its kernels
 
 
 def gsplat_folder() -> Path:
@@ -59,6 +59,11 @@ def import_gsplat(for_gpu: bool = True) -> ModuleType:
             _failure = error
             for name in [name for name in sys.modules if name.startswith("gsplat.")]:
                 del sys.modules[name]
+    else:
+        _failure = RuntimeError(
+            "gsplat 1.6 was imported for the CPU, and cannot load its CUDA kernels afterwards. To use both "
+            "devices in one program, import gsplat first."
+        )
     # This is the state in which gsplat leaves itself when it finds no toolkit.
     vars(sys.modules.setdefault(_BACKEND, ModuleType(_BACKEND)))["_C"] = None
     try:

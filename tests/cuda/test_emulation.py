@@ -14,6 +14,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from splat_densify.kernels.extension import gsplat_series
 from tests.cuda import emulation
 from tests.cuda.emulation import compiler
 from tests.densify.hosts import draw, make_model
@@ -39,8 +40,8 @@ def compiled(tmp_path, monkeypatch):
 
 @pytest.fixture
 def emulated(gpu):
-    if not emulation.installed():
-        pytest.skip("needs the emulated kernels")
+    if not emulation.installed() or gsplat_series() >= (1, 6):
+        pytest.skip("needs the emulated kernels of gsplat 1.4 or 1.5, which can be wrapped")
     return gpu
 
 

@@ -61,6 +61,13 @@ def test_nothing_compiles_on_import_for_a_cpu_run(gsplat, gpu, wanted):
     assert not builds
 
 
+def test_a_gpu_render_after_an_import_for_the_cpu_says_why_it_cannot_work(gsplat):
+    gsplat("1.6.0")
+    import_gsplat(for_gpu=False)
+    with pytest.raises(RuntimeError, match="imported for the CPU"):
+        load_extension()
+
+
 def test_a_failed_build_on_import_leaves_gsplat_whole_and_is_reported_at_the_first_render(gsplat):
     builds = gsplat("1.6.0", broken)
     assert import_gsplat().utils is sys.modules["gsplat.utils"]

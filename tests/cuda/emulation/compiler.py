@@ -24,6 +24,9 @@ FLAGS = (
     "-fcf-protection=none",  # a shadow stack would stop a fiber from returning on another's stack
     "-DTORCH_EXTENSION_NAME=csrc",
     "-DGLM_ENABLE_EXPERIMENTAL",
+    # What to leave out of gsplat 1.6: 3DGUT, its losses, and the wide blends, which only cost time.
+    *("-DGSPLAT_BUILD_3DGUT=0", "-DGSPLAT_BUILD_LOSSES=0"),
+    "-DGSPLAT_NUM_CHANNELS=1,2,3,4,5,6,8,9,16,17,32,33",
     f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
 )
 
@@ -92,7 +95,7 @@ def compile_library(files: dict[str, str], library: Path) -> None:
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if result.returncode:
             raise EmulationError(
-                f"{COMPILER} could not compile the kernels (the shim covers gsplat 1.4.0 and 1.5.3):\n"
+                f"{COMPILER} could not compile the kernels (the shim covers gsplat 1.4.0, 1.5.3 and 1.6):\n"
                 + result.stderr[:4000]
             )
         (folder / "whole.so").replace(library)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from splat_densify.kernels.extension import gsplat_series
 from tests.cuda.emulation.compiler import EmulationError
 from tests.cuda.emulation.memory import mark, on_gpu, tensors_in
 
@@ -23,8 +24,8 @@ _kernels: dict[str, Kernel] = {}
 
 
 def load_kernels(library: Path) -> None:
-    import gsplat
-
+    if "gsplat" in sys.modules and gsplat_series() >= (1, 6):
+        raise EmulationError("gsplat 1.6 binds its kernels on import, so install() has to come before that")
     spec = spec_from_file_location(MODULE, library)
     if spec is None or spec.loader is None:
         raise EmulationError(f"Python cannot load {library} as an extension")
@@ -34,7 +35,7 @@ def load_kernels(library: Path) -> None:
         if isinstance(value, BuiltinFunctionType):
             _kernels[name] = value
             setattr(module, name, partial(_launch, name))
-    gsplat.csrc = sys.modules[MODULE] = module
+    sys.modules[MODULE] = module  # before gsplat is imported, because 1.6 looks for it then
     if backend := sys.modules.get("gsplat.cuda._backend"):  # it has already looked, and found nothing
         vars(backend)["_C"] = module
 
@@ -53,6 +54,8 @@ def wrap_kernels(wrapper: Wrapper, *names: str) -> Iterator[None]:
     """
     if not _kernels:
         raise EmulationError("there are no kernels to wrap before install()")
+    if gsplat_series() >= (1, 6):
+        raise EmulationError("gsplat 1.6's kernels cannot be wrapped, because they are operators of torch")
     if unknown := set(names) - set(_kernels):
         raise KeyError(f"this gsplat has no kernel {', '.join(sorted(unknown))}; it has {kernel_names()}")
     before = {name: _kernels[name] for name in names or _kernels}

@@ -7,7 +7,8 @@ import pytest
 from tests.cuda.emulation import EmulationError, install
 
 
-def pytest_configure() -> None:
+def pytest_load_initial_conftests() -> None:
+    """Before a conftest imports gsplat, because 1.6 binds its kernels then."""
     try:
         install()
     except EmulationError as error:

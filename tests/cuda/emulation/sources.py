@@ -9,16 +9,27 @@ MOST_CHANNELS = 33  # gsplat compiles each blend for 19 widths up to 513; the wi
 _SUFFIXES = (".h", ".cuh", ".cu", ".cpp")
 _REWRITES = (
     # The shim takes the place of these headers.
-    (r"#include <(cooperative_groups|cub/|cuda|c10/cuda/|ATen/cuda/|torch/extension).*", ""),
     (
-        r"(\w+(?:<[\w, ]+>)?)\s*<<<([^;]*?)>>>",
+        r"# *include <(cooperative_groups|cub/|cuda|c10/cuda/|ATen/cuda/|torch/(extension|torch|types)\.h).*",
+        "",
+    ),
+    (r'#include "csrc/', '#include "'),  # all files lie in one folder
+    # The sums over a warp. With this macro defined, glm would look for CUDA's headers.
+    (r"#ifdef __CUDACC__(?=\n(namespace cg|template<uint32_t DIM, class WarpT>))", "#if 1"),
+    (
+        r"(\w+(?:<[^<>;]+>)?)\s*<<<([^;]*?)>>>",
         r"emulation::Launch(\2)([](auto... arguments) { \1(arguments...); })",
     ),
-    (r"extern __shared__ int s\[\];", "int *s = reinterpret_cast<int *>(emulation::shared_memory);"),
+    (
+        r"extern __shared__ (?:__align__\(16\) )?(\w+) (\w+)\[\];",
+        r"\1 *\2 = reinterpret_cast<\1 *>(emulation::shared_memory);",
+    ),
     # Tile ranges count on negative bounds becoming zero.
     (r"\(uint32_t\)((?:floor|ceil)\([^()]*\))", r"emulation::to_unsigned(\1)"),
     # The pretend device checks the arguments instead.
-    (r"\bx\.is_cuda\(\)", "x.is_cpu()"),
+    (r"\.is_cuda\(\)", ".is_cpu()"),
+    # From 1.6 on, the kernels are operators of torch.
+    (r"(TORCH_LIBRARY_IMPL\(gsplat, \w*)CUDA", r"\1CPU"),
 )
 _ONE_WIDTH = re.compile(r"\b(?:__INS__|__LAUNCH_KERNEL__|__GS__CALL_)\((\d+)\)")
 

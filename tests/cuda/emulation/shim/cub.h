@@ -12,6 +12,13 @@ template <class T, int> struct BlockReduce {
     struct TempStorage {};
     explicit BlockReduce(TempStorage &) {}
     T Sum(T value) { return emulation::block_sum(value, emulation::block_size); }
+
+    template <class Operation> T Reduce(T value, Operation operation) { // only the first thread gets the result
+        static T values[emulation::MOST_THREADS];
+        values[emulation::running] = value;
+        emulation::wait(emulation::State::AtBlockBarrier);
+        return emulation::running ? value : std::accumulate(values + 1, values + emulation::block_size, value, operation);
+    }
 };
 
 template <class T, int> struct BlockScan {

@@ -42,6 +42,7 @@ template <int> using thread_block_tile = lane_group;
 
 inline grid_group this_grid() { return {}; }
 inline thread_block this_thread_block() { return {}; }
+inline lane_group coalesced_threads() { return {}; } // a barrier finds out which lanes are still there
 
 template <unsigned Size> lane_group tiled_partition(const thread_block &) {
     static_assert(Size == emulation::WARP_SIZE, "only whole warps are emulated");

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include <bit>
+#include <optional>
 #include <type_traits>
 
 #include "launch.h"
@@ -12,6 +14,7 @@
 #define __device__
 #define __host__
 #define __forceinline__ inline
+#define __launch_bounds__(...)
 #define __shared__ static // only one block exists at a time
 
 // A GPU approximates these. Here they are exact.
@@ -24,9 +27,26 @@
 struct uint2 {
     unsigned x, y;
 };
+struct int2 {
+    int x, y;
+};
+struct float2 {
+    float x, y;
+};
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+struct alignas(8) ushort4 {
+    unsigned short x, y, z, w;
+};
 struct __half;
 struct __nv_bfloat16;
 
+#define __popcll std::popcount<uint64_t>
+inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
+inline float __fdiv_rn(float x, float y) { return x / y; }
+inline float __fmul_rn(float x, float y) { return x * y; }
+inline float __frsqrt_rn(float x) { return 1 / sqrtf(x); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 template <class T> T rsqrt(T x) { return 1 / sqrt(x); }
 
@@ -41,11 +61,21 @@ template <class A, class B, class Common = std::common_type_t<A, B>> Common max(
     else return std::max<Common>(a, b);
 }
 
+inline void __syncwarp() { emulation::wait(emulation::State::AtWarpBarrier); }
+inline void __syncthreads() { emulation::wait(emulation::State::AtBlockBarrier); }
+
 inline int __syncthreads_count(int predicate) {
     return emulation::block_sum(predicate != 0, emulation::block_size);
 }
 
 inline int __syncthreads_or(int predicate) { return __syncthreads_count(predicate) > 0; }
+
+namespace cuda {
+
+namespace std = ::std;
+template <class T> constexpr T ceil_div(T a, T b) { return (a + b - 1) / b; }
+
+} // namespace cuda
 
 namespace emulation {
 
