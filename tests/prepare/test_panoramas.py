@@ -139,3 +139,12 @@ def test_panoramas_from_one_spot_are_refused(tmp_path):
         save(tmp_path / f"in/{yaw}.png", panorama(HERE, yaw))
     with pytest.raises(InputError, match="only turned"):
         prepare(tmp_path / "in", tmp_path / "out")
+
+
+@slow
+def test_a_walk_straight_ahead_is_placed(tmp_path):
+    eyes = [np.array([0.05 * z * z, 0, z]) for z in np.linspace(-0.8, 0.8, 4)]
+    for i, eye in enumerate(eyes):
+        save(tmp_path / f"in/{i}.png", panorama(eye))
+    prepare(tmp_path / "in", tmp_path / "out")
+    assert position_error(load_dataset(tmp_path / "out"), eyes) < 0.01

@@ -28,6 +28,8 @@ _MOST_EXTRACTING_THREADS = 8  # each holds a scale space of about a gigabyte
 _PAIRS_AT_ONCE = 200  # COLMAP keeps the features of twice as many photos in memory
 _FISHEYE_FOCAL = 0.45  # of the longer side: 127 degrees across, as action cameras have
 _LEAST_KEPT = 0.95  # of the placed photos, for a model with a richer lens to replace the first
+# COLMAP starts from no pair that moves straight ahead, but a panorama then has parallax to its sides.
+_ANY_DIRECTION = {"init_max_forward_motion": 1.0}
 _QUICKER_ADJUSTMENT = {
     "ba_global_frames_ratio": 1.4,
     "ba_global_points_ratio": 1.4,
@@ -144,16 +146,14 @@ class Solver:
             self._report(stage, min(placed, len(self.stills)), len(self.stills))
 
         count(0)
+        options = {"num_threads": self._threads, "random_seed": 0, "constant_cameras": known_lenses}
+        if any(still.projection == WHOLE for still in self.stills):
+            options["mapper"] = _ANY_DIRECTION
         models = self._colmap.incremental_mapping(
             self._database,
             self._linked,
             self._scratch / "models",
-            {
-                "num_threads": self._threads,
-                "random_seed": 0,
-                "constant_cameras": known_lenses,
-                **_QUICKER_ADJUSTMENT,
-            },
+            options | _QUICKER_ADJUSTMENT,
             initial_image_pair_callback=lambda: count(0 if placed else 2),
             next_image_callback=lambda: count(1),
         )
