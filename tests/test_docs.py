@@ -11,7 +11,7 @@ import pytest
 from splat_densify.cli.main import COMMANDS, main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("scenes/*.md")]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("scenes/*.md")])
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(
     r"^(?:\$ )?(?:\S*splat-densify|(?:\S*python3?|torchrun) .*?-m splat_densify) ([a-z]+\b.*)"
@@ -69,3 +69,14 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readmes_edit_is_the_one_that_is_run_in_gsplats_trainer():
+    def changes(page):
+        return [
+            (line[0], line[1:].strip())
+            for line in blocks(page, "diff")[0].split("\n")
+            if line.startswith(("+", "-"))
+        ]
+
+    assert changes(ROOT / "README.md") == changes(ROOT / "docs/plugging-in.md") != []

@@ -72,10 +72,14 @@ def test_rows_are_named_by_what_differs(make, table):
 def test_a_scene_is_known_by_its_contents_and_named_by_its_path(make, table):
     make(dataset="/a/garden/colmap", fingerprint="1")
     make(dataset="D:\\copy", fingerprint="1", seed=1)
-    make(dataset="/a/fern/colmap", fingerprint="2")
+    make(dataset="/a/fern/dataset", fingerprint="2")
+    make(dataset="/a/toy", fingerprint="3")
+    make(dataset="/b/toy", fingerprint="4")
     assert [(r["scenes"], r["runs"]) for r in table("--by-scene")] == [
         ("garden/colmap", "2"),
-        ("fern/colmap", "1"),
+        ("fern/dataset", "1"),
+        ("a/toy", "1"),
+        ("b/toy", "1"),
     ]
 
 

@@ -15,6 +15,7 @@ from splat_densify.errors import InputError
 from splat_densify.files import refuse_lfs_pointer
 
 _log = logging.getLogger(__name__)
+_VAGUE = ("dataset", "data", "colmap")  # names of folders that say nothing of their scene
 _NUMBER, _ABSENT = (int, float), type(None)
 _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
     "config.json": {"dataset": (str,), "strategy": (str,), "seed": (int,), "fingerprint": (str, _ABSENT)},
@@ -114,5 +115,5 @@ def _scene_names(runs: Sequence[Run]) -> dict[str, str]:
     for depth in range(1, max(map(len, parts.values())) + 1):
         ends = {place: "/".join(words[-depth:]) for place, words in parts.items()}
         uses = Counter(ends.values())
-        names = {place: end for place, end in ends.items() if uses[end] == 1} | names
+        names = {place: end for place, end in ends.items() if uses[end] == 1 and end not in _VAGUE} | names
     return {path: names.get(place, place) for path, place in home.items()}

@@ -1,0 +1,52 @@
+"""Builds the manual as a site, with an API reference from the docstrings. See CONTRIBUTING.md.
+
+The pages are the repository's own Markdown files, so that they read the same on the site and in a checkout.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from splat_densify import __version__
+
+project, release = "splat-densify", __version__
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+root_doc = "README"
+include_patterns = ["*.md", "docs/**.md"]
+default_role = "literal"  # docstrings put code in single backticks, as Markdown does
+myst_heading_anchors = 3
+
+autodoc_default_options = {
+    **dict.fromkeys(("members", "undoc-members", "show-inheritance"), True),
+    "inherited-members": "object,tuple,DefaultStrategy,Module,Optimizer,LRScheduler",  # all but from these
+}
+autodoc_member_order = "bysource"
+autodoc_inherit_docstrings = False
+autodoc_preserve_defaults = True
+autodoc_typehints = "description"
+autodoc_typehints_description_target = "all"
+add_module_names = False
+python_use_unqualified_type_names = True
+
+html_theme = "furo"
+html_title = f"{project} {release}"
+html_show_copyright = False
+
+
+def add_navigation(app: Any, page: str, source: list[str]) -> None:
+    """The README's table of pages is the site's menu. Sphinx warns of a page that it leaves out."""
+    if page == root_doc:
+        table = source[0].partition("## Manual")[2]
+        pages = dict.fromkeys(re.findall(r"\]\(([^)#]+)\.md\)", table))
+        source[0] += "\n".join(["", "```{toctree}", ":hidden:", *pages, "```", ""])
+    else:  # A site cannot show a folder of the checkout, so a link to one becomes its text.
+        folder = Path(app.srcdir, page).parent
+        source[0] = re.sub(
+            r"\[([^\]]+)\]\((\.\./[^)]+)\)",
+            lambda link: link[1] if (folder / link[2]).is_dir() else link[0],
+            source[0],
+        )
+
+
+def setup(app: Any) -> None:
+    app.connect("source-read", add_navigation)
