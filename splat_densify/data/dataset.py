@@ -1,6 +1,7 @@
 """A dataset, checked and ready to train on."""
 
 import hashlib
+import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -156,6 +157,11 @@ def _held_out(names: Sequence[str], layout: Layout, every: int, notes: list[str]
         if every != _DEFAULTS.test_every:
             notes.append(f"--test-every {every} has no effect, as the dataset names its own held-out photos.")
         return set(layout.held_out)
+    if every and all(re.match(r"pano_camera\d+/", name) for name in names):  # as COLMAP names its cuts
+        notes.append(
+            "These photos were cut from panoramas. A held-out one overlaps training photos from the same "
+            "spot, so scores will be too high. A dataset of the whole panoramas holds each out whole."
+        )
     return set(names[::every] if every else ())
 
 

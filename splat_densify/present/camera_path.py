@@ -8,6 +8,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation, Slerp
 
+from splat_densify.data.capture.sources import without_side_views
 from splat_densify.data.dataset import Camera
 from splat_densify.present.framing import Framing
 
@@ -37,6 +38,7 @@ def tour(
     cameras: Sequence[Camera], offset: np.ndarray, distance: float, frames: int | None
 ) -> CameraPath | None:
     """At an even pace past the cameras, without their shake. None if they all stand and look alike."""
+    cameras = without_side_views(cameras)
     cameras = sorted(cameras, key=lambda camera: re.sub(r"[0-9]+", lambda n: n[0].zfill(20), camera.name))
     eyes = np.array([camera.center - offset for camera in cameras])
     rotations = np.array([camera.world_to_camera[:3, :3] for camera in cameras])

@@ -14,7 +14,8 @@ from splat_densify.data.dataset import load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.posed import write_posed_model
 from splat_densify.errors import InputError
-from tests.data.captures import NAMES, PINHOLE, noise, save, small_model, write_text_model
+from splat_densify.present.camera_path import tour
+from tests.data.captures import NAMES, PINHOLE, noise, save, small_model, write_capture, write_text_model
 
 SIZE = (256, 128)
 
@@ -129,6 +130,17 @@ def test_refined_views_give_their_panorama_its_pose(tmp_path):
     posed = load_dataset(tmp_path / "scene", DatasetOptions(model=tmp_path / "posed"))
     for index, (old, new) in enumerate(zip(dataset.cameras, posed.cameras, strict=True)):
         np.testing.assert_allclose(new.world_to_camera, moved.get(index, old.world_to_camera), atol=1e-12)
+
+
+def test_a_film_looks_to_the_front_all_the_way(tmp_path):
+    shot = write_panoramas(tmp_path).shots[0]
+    path = tour(load_dataset(tmp_path).cameras, np.zeros(3), 1.0, 10)
+    np.testing.assert_allclose(path.rotations, [shot.world_to_camera[:3, :3]] * 10, atol=1e-9)
+
+
+def test_views_that_colmap_cut_get_a_warning_about_their_scores(tmp_path):
+    write_capture(tmp_path, small_model([f"pano_camera{i}/a.png" for i in range(3)]))
+    assert "cut from panoramas" in load_dataset(tmp_path).notes[0]
 
 
 def test_parameters_that_are_not_the_size_are_refused(tmp_path):

@@ -1,5 +1,6 @@
 """One view of a registered photo, with its masks: its camera and its pixels at any size."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -123,6 +124,18 @@ class PanoramaView(PhotoSource):
 
     def _resample(self, image: Image.Image, size: Size, *, sharp: bool = True) -> np.ndarray:
         return cube.cut(image, self.face, size[0], sharp=sharp)
+
+
+def without_side_views(cameras: Sequence[Camera]) -> list[Camera]:
+    """The cameras of flat photos, and of each panorama only the one that looks to the front."""
+    centers = {camera.name: camera.center for camera in cameras}
+
+    def is_side_view(camera: Camera) -> bool:
+        face, _, panorama = camera.name.partition("/")
+        front = centers.get(f"front/{panorama}") if face in cube.FACES.keys() - {"front"} else None
+        return front is not None and np.allclose(front, camera.center)
+
+    return [camera for camera in cameras if not is_side_view(camera)]
 
 
 def _kept(mask: Picture) -> Image.Image:
