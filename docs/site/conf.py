@@ -10,11 +10,12 @@ from typing import Any
 from splat_densify import __version__
 
 project, release = "splat-densify", __version__
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx.ext.viewcode"]
 root_doc = "README"
 include_patterns = ["*.md", "docs/**.md"]
 default_role = "literal"  # docstrings put code in single backticks, as Markdown does
 myst_heading_anchors = 3
+smartquotes = False  # it would turn the two hyphens of a flag into a dash
 
 autodoc_default_options = {
     **dict.fromkeys(("members", "undoc-members", "show-inheritance"), True),
