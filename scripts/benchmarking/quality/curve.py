@@ -14,7 +14,7 @@ from benchmarking.runs import Flags, Metrics, Runner, each, markdown
 from splat_densify.files import atomic_write
 
 COUNTS = (0.25, 0.5, 1, 2)  # roughly, as multiples of the count in the headline
-LENGTHS = (0.5, 1, 2, 4)  # as multiples of its steps
+LENGTHS = (0.5, 1, 2)  # as multiples of its steps
 LINES = {
     OURS: ("ScoreStrategy", "#d9480f"),
     ABSGRAD: ("gsplat's DefaultStrategy, absgrad", "#1971c2"),
