@@ -33,7 +33,8 @@ def join(folder, rank):
     store = dist.FileStore(str(folder / "store"), RANKS)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=RANKS, timeout=timedelta(seconds=90))
     dist.all_gather_into_tensor, dist.all_to_all = _all_gather_into_tensor, _all_to_all
-    dist.get_backend = lambda group=None: "adapted"  # on "gloo", the differentiable all_to_all would scatter
+    # Told "gloo", torch's differentiable all_to_all would scatter, and gsplat 1.6 would refuse.
+    dist.get_backend = lambda group=None: "nccl"
 
 
 def obstacle(device):

@@ -70,5 +70,5 @@ def test_crossing_copies_and_staying_does_not(gpu):
 
 def test_gsplats_kernels_refuse_host_tensors(gpu):
     means, quats = torch.ones(1, 3, device=gpu), torch.ones(1, 4, device=gpu)
-    with pytest.raises(RuntimeError, match="must be a CUDA tensor"):
+    with pytest.raises(RuntimeError, match=r"must be a CUDA tensor|got cuda and cpu"):
         gsplat.fully_fused_projection(means, None, quats, means, *cameras(1, "cpu"), 8, 8)

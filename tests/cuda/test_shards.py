@@ -26,6 +26,9 @@ STALE_CAMERA_IDS = gsplat.__version__.startswith("1.5")
 def camera_ids(change=lambda ids: ids):
     """gsplat 1.5.3 bins packed splats by their camera ids from before the exchange, and so writes out of
     bounds. Hand it those from after the exchange, as 1.4 and 1.6 use them."""
+    if not STALE_CAMERA_IDS:
+        yield
+        return
     exchange, intersect, arrived = gsplat.rendering.all_to_all_tensor_list, gsplat.rendering.isect_tiles, []
 
     def remember(*args, **kwargs):
@@ -36,9 +39,8 @@ def camera_ids(change=lambda ids: ids):
         return intersect(*args, **kwargs | ({"image_ids": change(arrived[0])} if kwargs["packed"] else {}))
 
     with pytest.MonkeyPatch.context() as patch:
-        if STALE_CAMERA_IDS:
-            patch.setattr(gsplat.rendering, "all_to_all_tensor_list", remember)
-            patch.setattr(gsplat.rendering, "isect_tiles", repair)
+        patch.setattr(gsplat.rendering, "all_to_all_tensor_list", remember)
+        patch.setattr(gsplat.rendering, "isect_tiles", repair)
         yield
 
 

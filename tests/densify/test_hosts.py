@@ -15,6 +15,7 @@ from gsplat.strategy import DefaultStrategy, MCMCStrategy
 
 from splat_densify import ScoreStrategy
 from splat_densify.densify import Score
+from splat_densify.kernels.extension import gsplat_series
 from tests.densify.hosts import (
     HEIGHT,
     WIDTH,
@@ -106,8 +107,9 @@ def draw_surfels(params, step, absgrad):
     if params["means"].is_cuda:
         views = cameras(1, params["means"].device, step)
         *gaussians, colors = activated(params)
+        mode = "RGB+ED" if gsplat_series() < (1, 6) else "RGB"  # with depth, 1.6's own backward pass raises
         image, *_, info = gsplat.rasterization_2dgs(
-            *gaussians, colors[None], *views, WIDTH, HEIGHT, absgrad=absgrad, render_mode="RGB+ED"
+            *gaussians, colors[None], *views, WIDTH, HEIGHT, absgrad=absgrad, render_mode=mode
         )
         return info, (image[..., :3] - 0.7).square().mean()
     info, loss = render(params, 0.0, noise((params,), step), absgrad=False)

@@ -39,9 +39,9 @@ def harmonics_on_the_cpu(monkeypatch):
     """The reference calls gsplat's CUDA function. For CPU tensors, gsplat's own torch twin stands in."""
     on_cuda = gsplat.spherical_harmonics
 
-    def anywhere(degree, directions, terms, seen):
+    def anywhere(degree, directions, *rest):
         if directions.is_cuda:
-            return on_cuda(degree, directions, terms, seen)
-        return _torch_impl._spherical_harmonics(degree, directions, terms)
+            return on_cuda(degree, directions, *rest)
+        return _torch_impl._spherical_harmonics(degree, directions, rest[-2])  # 1.6 has a camera before it
 
     monkeypatch.setattr(gsplat, "spherical_harmonics", anywhere)

@@ -4,11 +4,13 @@ import gsplat
 import pytest
 import torch
 
+from splat_densify.kernels.extension import gsplat_series
 from splat_densify.render import losses, photometric_loss, rasterization
 from splat_densify.render.cuda import pipeline
 from tests.render.reference import assert_close, scene
 
 LEARNED = ("means", "quats", "scales", "opacities", "colors", "viewmats", "backgrounds")
+SMALL_TILE = 8 if gsplat_series() < (1, 6) else 4
 
 
 @pytest.fixture(params=["unpacked", "packed", "unknown release"])
@@ -30,11 +32,17 @@ def rendered(function, arguments, device, pair=False, **options):
     return {name: values.detach().cpu() for name, values in results.items()}, info
 
 
+def along_rigid_motions(gradient, viewmats):
+    """The part of a gradient that turns and shifts the cameras. gsplat 1.6 takes them to be rigid."""
+    motion = (gradient @ viewmats.mT)[:, :3]
+    return torch.cat([motion[..., :3] - motion[..., :3].mT, motion[..., 3:]], -1)
+
+
 @pytest.mark.parametrize(
     ("shape", "pair", "options"),
     [
         ((16, 3), True, {"sh_degree": 3, "absgrad": True}),
-        ((16, 3), True, {"sh_degree": 0, "tile_size": 8, "eps2d": 0.1, "radius_clip": 3.0}),
+        ((16, 3), True, {"sh_degree": 0, "tile_size": SMALL_TILE, "eps2d": 0.1, "radius_clip": 3.0}),
         ((16, 3), False, {"sh_degree": 2, "render_mode": "RGB+ED", "rasterize_mode": "antialiased"}),
         ((5,), False, {"render_mode": "RGB+D"}),
         ((3,), False, {"render_mode": "D", "near_plane": 2.0, "far_plane": 4.0}),
@@ -46,6 +54,9 @@ def test_every_route_gives_gsplats_answers(gpu, route, shape, pair, options):
     ours, info = rendered(rasterization, arguments, gpu, pair, **options, **route)
     theirs, true_info = rendered(gsplat.rasterization, arguments, gpu, **options, **route)
     assert ours.keys() == theirs.keys()
+    if gsplat_series() >= (1, 6):
+        for results in ours, theirs:
+            results["viewmats"] = along_rigid_motions(results["viewmats"], arguments["viewmats"])
     for name, expected in theirs.items():
         assert_close(ours[name], expected, name, 1e-4)
     assert info.keys() == true_info.keys()
