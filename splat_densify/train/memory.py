@@ -9,6 +9,8 @@ import torch
 
 from splat_densify.train.config import MAX_GAUSSIANS
 
+_SHAPE = 11  # numbers in a position, a rotation, the scales and an opacity
+
 
 def total_bytes(device: torch.device) -> float:
     """Infinite where the system does not say."""
@@ -18,8 +20,16 @@ def total_bytes(device: torch.device) -> float:
 
 
 def most_gaussians(device: torch.device, sh_degree: int) -> int:
-    """The count at which float32 values, gradients and one optimiser state alone would fill the device."""
-    return int(min(total_bytes(device) / (3 * 4 * (11 + 3 * (sh_degree + 1) ** 2)), MAX_GAUSSIANS))
+    """The count at which float32 values, gradients and the optimisers' state alone would fill the device."""
+    return int(min(total_bytes(device) / bytes_per_gaussian(sh_degree), MAX_GAUSSIANS))
+
+
+def bytes_per_gaussian(sh_degree: int) -> int:
+    """With the default optimiser, whose state is the smaller one."""
+    harmonics = (sh_degree + 1) ** 2 - 1
+    values = _SHAPE + 3 + 3 * harmonics
+    drift, ages, anchor = _SHAPE, 5 + (harmonics > 0), harmonics + (harmonics > 0)
+    return 4 * (3 * values + drift + ages + anchor)
 
 
 def peak_bytes(device: torch.device) -> dict[str, int]:

@@ -1,6 +1,8 @@
 """Starting from a splat file."""
 
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from splat_densify.cli.main import main
 from splat_densify.data.dataset import load_dataset
 from splat_densify.data.demo import write_demo_dataset
+from splat_densify.data.options import DatasetOptions
 from splat_densify.data.splats.ply import read_ply, write_ply
 from splat_densify.errors import InputError
 from splat_densify.kernels.threads import reserve_cores
@@ -144,3 +147,46 @@ def test_a_compact_file_is_a_start_too_unless_it_was_levelled(trained, tmp_path)
     assert trainer_for(dataset, init=tmp_path / "plain.spz", budget=None).count > 500
     with pytest.raises(InputError, match="was levelled"):
         trainer_for(dataset, init=tmp_path / "level.spz")
+
+
+def test_a_run_from_a_refined_one_trains_on_its_poses_and_hands_them_on(trained, tmp_path):
+    dataset, source = trained
+    run(dataset.root, tmp_path / "refined", init=source, budget=None, refine_poses=True, steps=30)
+    refined = load_dataset(dataset.root, DatasetOptions(model=tmp_path / "refined/refined-model"))
+    run_until(5, dataset.root, tmp_path / "next", init=tmp_path / "refined", budget=None, save_every=2)
+    chosen = run(dataset.root, tmp_path / "own", init=tmp_path / "refined", model=Path("0"), steps=1)[
+        0
+    ].dataset
+    shutil.rmtree(tmp_path / "refined")
+    resumed = resume(dataset.root, tmp_path / "next")[0].dataset
+    written = load_dataset(dataset.root, DatasetOptions(model=tmp_path / "next/refined-model"))
+
+    def poses(of):
+        return np.array([camera.world_to_camera for camera in of.cameras])
+
+    assert np.abs(poses(refined) - poses(dataset)).max() > 1e-4
+    for found, expected in (resumed, refined), (written, refined), (chosen, dataset):
+        np.testing.assert_allclose(poses(found), poses(expected), atol=1e-9)
+
+
+def test_a_budget_that_gsplats_strategy_ignores_is_named(trained, tmp_path):
+    dataset, source = trained
+    started = run(dataset.root, tmp_path, init=source, budget=100, strategy="gsplat-default", steps=1)[0]
+    assert any("does not use --budget" in note for note in started.notes)
+
+
+@pytest.mark.parametrize("model", ["../out/refined-model", "../../out/refined-model", "link", None])
+def test_a_model_of_the_run_is_never_erased_however_it_is_named(model, tiny, tmp_path):
+    dataset, own = shutil.copytree(tiny, tmp_path / "dataset"), tmp_path / "out/refined-model"
+    shutil.copytree(dataset / "sparse/0", own)
+    (dataset / ("link" if model else "sparse/1")).symlink_to(own)
+    with pytest.raises(InputError, match="would erase --model"):
+        run(dataset, tmp_path / "out", model=model and Path(model), overwrite=True)
+    assert (own / "images.bin").exists()
+
+
+@pytest.mark.parametrize("name", ["checkpoint.pt", "recipe.toml"])
+def test_a_git_lfs_pointer_is_named(name, tiny, tmp_path):
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+    with pytest.raises(InputError, match="Git LFS pointer"):
+        resume(tiny, tmp_path, **({"recipe": tmp_path / name} if name == "recipe.toml" else {}))

@@ -63,7 +63,7 @@ def test_a_run_tells_its_story(whole):
 
 def test_a_run_writes_what_it_reports(whole, dataset):
     out = whole[-1].out
-    names = {"splats.ply", "metrics.json", "config.json", "log.jsonl", "checkpoint.pt"}
+    names = {"splats.ply", "metrics.json", "config.json", "log.jsonl", "checkpoint.pt", "cameras.json"}
     assert {path.name for path in contents(out)} == names
     metrics, config = (json.loads((out / name).read_text()) for name in ("metrics.json", "config.json"))
     assert metrics == whole[-1].metrics

@@ -14,6 +14,7 @@ from splat_densify.errors import InputError
 from splat_densify.optim import ScalarScale
 from splat_densify.train import trainer as trainer_module
 from splat_densify.train.evaluation import display, evaluate, solidity
+from splat_densify.train.memory import bytes_per_gaussian
 from splat_densify.train.model import draw, from_splats
 from splat_densify.train.parts import learned_parts
 from splat_densify.train.parts.learned import LearnedPart
@@ -294,3 +295,11 @@ def test_an_antialiased_model_is_drawn_and_scored_in_that_mode(dataset, device):
     )
     assert marked == pytest.approx(black)
     assert classic > black + 0.1
+
+
+@pytest.mark.parametrize("degree", [0, 3])
+def test_the_memory_check_counts_what_a_run_holds(dataset, degree):
+    trainer = finish(trainer_for(dataset, sh_degree=degree))
+    states = [trainer.optimizers[name].state.get(param, {}) for name, param in trainer.params.items()]
+    held = [*trainer.params.values()] * 2 + [tensor for state in states for tensor in state.values()]
+    assert sum(tensor.nbytes for tensor in held) == trainer.count * bytes_per_gaussian(degree)

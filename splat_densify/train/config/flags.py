@@ -87,7 +87,7 @@ class TrainConfig(DatasetOptions, _CommonFlags):
     recycle: _Auto[float] = None
     """Share of the Gaussians, the least useful, that each round frees. Default: ScoreStrategy's."""
     optimizer: OptimizerName = "rmsprop"
-    """RMSprop keeps half the state that Adam keeps."""
+    """The optimiser of the Gaussians. The rates are tuned for RMSprop, which also keeps less state."""
     schedule: ScheduleName = "resetting"
     """How the learning rates change during the run."""
     opacity_head: FlagConversionOff[_Auto[bool]] = None

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from splat_densify.errors import InputError
+from splat_densify.files import refuse_lfs_pointer
 from splat_densify.values import typed_table
 
 if sys.version_info >= (3, 11):
@@ -30,6 +31,7 @@ def read_recipe(path: Path, hints: Mapping[str, Any]) -> tuple[dict[str, Any], d
     shipped = shipped_recipes()
     if path.is_dir() or not path.exists():
         path = shipped.get(str(path), path)
+    refuse_lfs_pointer(path)
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from splat_densify.errors import InputError
-from splat_densify.files import atomic_write
+from splat_densify.files import atomic_write, refuse_lfs_pointer
 from splat_densify.train.memory import is_out_of_memory
 from splat_densify.train.settings.upgrade import FORMAT, IF_DAMAGED, NewerCheckpoint, upgrade
 
@@ -37,6 +37,7 @@ def save_checkpoint(path: Path, contents: dict[str, Any]) -> None:
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
     """The contents, checked, on the CPU and in this version's format. Only here can a file be "damaged"."""
+    refuse_lfs_pointer(path)
     try:
         with path.open("rb") as file:
             with zipfile.ZipFile(file) as archive:  # torch.load does not verify the checksums that it wrote

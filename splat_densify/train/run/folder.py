@@ -10,21 +10,23 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from splat_densify.data.capture.colmap.finding import all_models, meanings_of
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.posed import write_posed_model
 from splat_densify.data.run_cameras import CAMERAS_FILE, write_cameras
 from splat_densify.data.splats import Splats
 from splat_densify.data.splats.ply import write_ply
+from splat_densify.data.wording import explaining_os_errors
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.run.checkpoint import load_checkpoint, save_checkpoint
+from splat_densify.train.start.poses import REFINED_MODEL
 
 RUN_FILES = (
     *("splats.ply", "metrics.json", "report.html", "log.jsonl", "config.json", "cameras.json"),
     "checkpoint.pt",
 )
-REFINED_MODEL = "refined-model"  # a folder, written with --refine-poses
 TENSORBOARD = "tensorboard"  # a folder, written with --tensorboard
 _MODEL_FILES = tuple(f"{REFINED_MODEL}/{name}.bin" for name in ("cameras", "images", "points3D"))
 _LOCK = ".lock"
@@ -104,7 +106,11 @@ class RunFolder:
 
     def _refuse_erasing_inputs(self) -> None:
         own = {os.path.realpath(self.path / name) for name in ("", "splats.ply", REFINED_MODEL)}
-        for name, path in ("--init", self._config.init), ("--model", self._config.model):
+        config = self._config
+        root = config.dataset.parent if config.dataset.is_file() else config.dataset
+        with explaining_os_errors(root):
+            models = all_models(root) if config.model is None else meanings_of(root, config.model)
+        for name, path in ("--init", config.init), *(("--model", model) for model in models):
             if path is not None and os.path.realpath(path) in own:
                 raise InputError(
                     f"--overwrite would erase {name} {path}, which belongs to the run in {self.path}. "

@@ -27,6 +27,7 @@ from splat_densify.train.run.previews import previews
 from splat_densify.train.run.stopping import StopRequest
 from splat_densify.train.settings.plan import Plan, new_plan, resumed_plan
 from splat_densify.train.settings.upgrade import restoring
+from splat_densify.train.start.poses import with_poses
 from splat_densify.train.trainer import Trainer
 
 _SECONDS_BETWEEN_SAVES = 120
@@ -60,9 +61,11 @@ def _prepare(config: TrainConfig, folder: RunFolder, device: torch.device, ranks
     saved = ranks.from_first(folder.inspect)
     if saved is None:
         plan = new_plan(config, device, ranks)
-        return _Run(plan, Trainer(plan.dataset, plan.settings, device, ranks=ranks), folder)
+        dataset = with_poses(plan.dataset, plan.poses)
+        return _Run(plan, Trainer(dataset, plan.settings, device, ranks=ranks), folder)
     plan = resumed_plan(config, saved, ranks)
-    trainer = Trainer(plan.dataset, plan.settings, device, ranks=ranks, saved=saved["trainer"])
+    dataset = with_poses(plan.dataset, plan.poses)
+    trainer = Trainer(dataset, plan.settings, device, ranks=ranks, saved=saved["trainer"])
     run = _Run(plan, trainer, folder)
     with restoring():
         run.journal.load_state_dict(saved["journal"])
@@ -176,9 +179,11 @@ class _Run:
         trainer, journal = self.trainer, self.journal
         splats = trainer.splats()
         file = self.folder.write_splats(splats)
-        for part in trainer.parts:
-            if isinstance(part, Poses):
-                self.folder.write_model(trainer.dataset, part.world_to_camera(trainer.dataset, trainer.frame))
+        dataset = trainer.dataset
+        if learned := next((part for part in trainer.parts if isinstance(part, Poses)), None):
+            self.folder.write_model(dataset, learned.world_to_camera(dataset, trainer.frame))
+        elif self.plan.poses:
+            self.folder.write_model(dataset, {i: dataset.cameras[i].world_to_camera for i in dataset.train})
         memory = journal.peak_memory()  # of training, and not of LPIPS's network
         scores = evaluate(splats, trainer.dataset, trainer.device, metrics=self._metrics(trainer.device))
         photos = scores.pop("photos")

@@ -1,6 +1,6 @@
 """From a configuration, and perhaps a checkpoint, to the dataset and the settings of a run."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -14,6 +14,7 @@ from splat_densify.train.config.background import background_name, parse_backgro
 from splat_densify.train.ranks import Ranks
 from splat_densify.train.settings.resolving import Settings, explain, resolve
 from splat_densify.train.settings.tuning import Tuning
+from splat_densify.train.start.poses import PosesByName, refined_poses
 from splat_densify.values import typed_table
 
 _FOLDERS = ("model", "masks", "importance")
@@ -32,6 +33,8 @@ class Plan:
     notes: tuple[str, ...]
     lpips: bool = False
     lpips_weights: str | None = None
+    poses: PosesByName = field(default_factory=dict)
+    """Those that are trained on in place of the dataset's, because the run of `--init` refined them."""
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -41,6 +44,7 @@ class Plan:
             "save_every": self.save_every,
             "lpips": self.lpips,
             "lpips_weights": self.lpips_weights,
+            "poses": self.poses,
         }
 
 
@@ -51,11 +55,16 @@ def new_plan(config: TrainConfig, device: torch.device, ranks: Ranks) -> Plan:
     notes = explain(config, settings, dataset)
     if config.resume:
         notes.append(f"{config.out} has no checkpoint yet, so the run starts from its beginning.")
+    poses = ranks.from_first(
+        lambda: refined_poses(config.init, dataset) if config.init and not config.model else {}
+    )
+    if poses:
+        notes.append(f"Training on the poses that the run of --init refined, for {len(poses):,} photos.")
     plain = _plain(options, config.dataset) | {"downscale": config.downscale}
     plan = Plan(
         config.dataset, dataset, plain, settings, config.save_every, tuple(notes), *_lpips(config, {})
     )
-    return _checked(plan, ranks)
+    return _checked(replace(plan, poses=poses), ranks)
 
 
 def resumed_plan(config: TrainConfig, saved: dict[str, Any], ranks: Ranks) -> Plan:
@@ -74,9 +83,8 @@ def resumed_plan(config: TrainConfig, saved: dict[str, Any], ranks: Ranks) -> Pl
             f"{config.dataset} differ. Give the original ones, or start again with --overwrite."
         )
     plain = stored | _plain(options, config.dataset)
-    return _checked(
-        Plan(config.dataset, dataset, plain, settings, save_every, (), *_lpips(config, plan)), ranks
-    )
+    resumed = Plan(config.dataset, dataset, plain, settings, save_every, (), *_lpips(config, plan))
+    return _checked(replace(resumed, poses=plan.get("poses", {})), ranks)
 
 
 def _lpips(config: TrainConfig, stored: dict[str, Any]) -> tuple[bool, str | None]:

@@ -177,6 +177,11 @@ def explain(config: TrainConfig, settings: Settings, dataset: Dataset) -> list[s
         notes.append(f"--strategy {settings.strategy} does not use {', '.join(idle)}.")
     if config.importance and (settings.strategy, settings.score) != ("score", "importance"):
         notes.append("With this strategy and score, --importance only measures the subject's PSNR.")
+    if config.init and config.budget and settings.strategy in ("gsplat-default", "gsplat-absgrad"):
+        notes.append(
+            f"--strategy {settings.strategy} has no limit on the count, so with --init it does not use "
+            "--budget. --strategy score shrinks or grows a model to it."
+        )
     if settings.views_per_step == 1 and "aggregator" in config.given():
         notes.append("--aggregator has no effect with one view a step; see --views-per-step.")
     if settings.steps < len(dataset.train):

@@ -78,10 +78,14 @@ def _is_model(folder: Path) -> bool:
     return any(_model_file(folder, part) for part in ("cameras", "images"))
 
 
-def _chosen_folder(dataset: Path, choice: Path) -> Path:
-    """Resolve --model, which may start from the working folder, the dataset or its sparse/."""
+def meanings_of(dataset: Path, choice: Path) -> list[Path]:
+    """The folders that --model may mean: it starts from the working folder, the dataset or its sparse/."""
     options = [base / choice for base in (dataset, dataset / "sparse", dataset / "colmap/sparse", Path())]
-    found = list({folder.resolve(): folder for folder in options if folder.is_dir()}.values())
+    return list({folder.resolve(): folder for folder in options if folder.is_dir()}.values())
+
+
+def _chosen_folder(dataset: Path, choice: Path) -> Path:
+    found = meanings_of(dataset, choice)
     if not found:
         raise InputError(f"--model {choice}: there is no such folder, here or in {dataset}.")
     if len(found) > 1:
