@@ -32,7 +32,7 @@ def read_cameras(cameras: Any, device: torch.device) -> Tensor:
 def measure(poses: Tensor, means: Tensor) -> tuple[float, float]:
     """The radius of the camera path, and the typical distance from a camera to what it sees."""
     centres = poses[:, :, 3]
-    distances = (centres - centres.median(0).values).norm(dim=1)
+    distances = (centres - centres.quantile(0.5, dim=0)).norm(dim=1)
     radius = 1.1 * float(distances.quantile(0.98, interpolation="lower"))
     points, depths = _sample(means, _SAMPLED_POINTS), []
     for pose in _sample(poses, _SAMPLED_CAMERAS):

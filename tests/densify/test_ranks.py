@@ -9,9 +9,20 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+from gsplat.strategy.ops import duplicate
 
 from splat_densify import ScoreStrategy
-from tests.densify.hosts import HEIGHT, WIDTH, descendants, make_model, noise, same, snapshot, train_step
+from tests.densify.hosts import (
+    HEIGHT,
+    WIDTH,
+    descendants,
+    for_gsplat,
+    make_model,
+    noise,
+    same,
+    snapshot,
+    train_step,
+)
 
 FIELDS = {"refine_start_iter": 0, "refine_every": 2, "refine_stop_iter": 3, "recycle": 0.2, "absgrad": True}
 FIELDS["sampling"] = 0  # each shard draws its own numbers
@@ -76,6 +87,26 @@ def replicated(views, resume=False, drift=0.0):
     return {"absgrad": strategy.absgrad, "model": snapshot(model)}
 
 
+def edited(rank):
+    """After the rounds, only the first shard gains rows, once through `insert` and once by itself."""
+    strategy, model = ScoreStrategy(budget=50, max_steps=12, **FIELDS), make_model(20, seed=rank)
+    strategy.check_sanity(*model)
+    state, frozen = strategy.initialize_state(), torch.arange(20) < 10 * rank
+    before = model[0]["means"].detach()[frozen]
+    strategy.freeze(*model, state, frozen)
+    for step in range(11):
+        if step == 4:
+            strategy.insert(
+                *model, state, {k: v[: 30 - 30 * rank] for k, v in snapshot(make_model(30)).items()}
+            )
+            strategy.remove(*model, state, torch.arange(len(model[0]["means"])) == 15)
+        if step == 9 and rank == 0:
+            duplicate(*for_gsplat(model), state, torch.ones(len(model[0]["means"]), dtype=torch.bool))
+            model[0]["ids"].requires_grad_(False)
+        train_step(strategy, model, state, step, noise(model, step), absgrad=False)
+    return len(model[0]["means"]), torch.equal(model[0]["means"][state["frozen"] > 0], before)
+
+
 def work(rank, folder):
     store = (folder / "store").as_uri()
     dist.init_process_group("gloo", store, timedelta(seconds=60), world_size=2, rank=rank)
@@ -85,6 +116,7 @@ def work(rank, folder):
     results["recycled"] = sharded(SHARDS[rank], 70, recycle=0.99)["rows"]
     results["thinned"] = sharded(SHARDS[rank], 30)["rows"]
     results["shrunk"] = sharded(SHARDS[rank], 30, trained=True)["rows"]
+    results["edited"] = edited(rank)
     results["replicated"] = replicated([rank])
     results["resumed"] = replicated([rank], resume=True)
     results["drifted"] = replicated([rank], drift=20.0 * rank)
@@ -142,6 +174,11 @@ def test_shards_make_one_backdrop_together(ranks):
     expected = sharded(slice(None), 1000, **SHELL)["shell"]
     assert len(expected) == 100
     torch.testing.assert_close(torch.cat([rank["shell"] for rank in ranks]), expected)
+
+
+def test_shards_that_the_host_edits_unevenly_end_on_the_budget_with_their_frozen_rows(ranks):
+    counts, kept = zip(*(rank["edited"] for rank in ranks), strict=True)
+    assert sum(counts) == 50 and all(kept)
 
 
 def test_only_shards_give_up_absgrad(ranks):

@@ -29,14 +29,14 @@ HOST_SPANS = {"early": (10, 30), "late": (34, 37)}
 class Host:
     """Its gradients are dictated, so that its results do not depend on a renderer."""
 
-    def __init__(self, values=None):
+    def __init__(self, values=None, photos=7):
         self.params, self.optimizers = make_model(60)
         self.params["shN"] = torch.nn.Parameter(torch.zeros(60, 3, 3))
         self.optimizers["shN"] = torch.optim.Adam([self.params["shN"]])
         for name, value in (values or {}).items():
             self.params[name].data = value.clone()
         self.strategy = ScoreStrategy(budget=80)
-        poses = cameras(7, "cpu")[0].inverse()
+        poses = cameras(photos, "cpu")[0].inverse()
         method = Method(STEPS, tuning={"average_last": 0.25})
         method.attach(self.params, self.optimizers, self.strategy, poses, start=values is None)
         self.state = self.strategy.initialize_state()
@@ -61,8 +61,8 @@ class Host:
         }
 
     @classmethod
-    def resumed(cls, saved):
-        host = cls(saved["params"])
+    def resumed(cls, saved, photos=7):
+        host = cls(saved["params"], photos)
         for name, optimizer in host.optimizers.items():
             optimizer.load_state_dict(saved["optimizers"][name])
         host.strategy.load_state_dict(host.state, saved["strategy"])

@@ -26,7 +26,9 @@ def test_the_command_resumes(release, tmp_path):
 @pytest.mark.parametrize("name", HOST_SPANS)
 def test_a_host_resumes(release, name):
     (stop, compared), results = HOST_SPANS[name], torch.load(release / f"host-{name}-results.pt")
-    host = Host.resumed(torch.load(release / f"host-{name}.pt", weights_only=True))
+    host = Host.resumed(
+        torch.load(release / f"host-{name}.pt", weights_only=True), photos=3
+    )  # it keeps its extent
     torch.testing.assert_close(host.train(range(stop, compared)), results["soon"], atol=1e-3, rtol=1e-3)
     # 0.2.0 dropped a run's last update, and for the colours the last two.
     for name, end in host.train(range(compared, STEPS - (release.name == "0.2.0"))).items():

@@ -1,5 +1,6 @@
 """The hooks on the optimiser of one parameter."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -190,6 +191,12 @@ class Driver:
         if state and (mean := ours["average"]["means"].get(self._name)) is not None:
             row_means.begin(state[0], mean.clone(), ours["average"]["count"])
         ours = ours | {"done": ours["schedule"]["last_epoch"], "extent": self._extent}
+        # If the schedule has the same shape as then, the first rate gives the extent away.
+        curve, first = self._rates.curve, group["initial_lr"]
+        if self._name == "means" and first > 0 and curve(0) > 0:
+            then, now = ours["schedule"]["_last_lr"][0] / first, curve(ours["done"]) / curve(0)
+            if math.isclose(then, now):
+                ours["extent"] = first / self._method.rate("means", 1.0)
         ours["rates"] = {"by_hand": 1.0, "written": group["lr"], "unlowered": group["lr"]}
         return {"state": state, "param_groups": [group], "method": ours}
 
