@@ -183,7 +183,7 @@ def die_in_write(number, tiny, out):
     run(tiny, out, save_every=7)
 
 
-@pytest.mark.parametrize("number", [1, 6], ids=["first checkpoint", "later checkpoint"])
+@pytest.mark.parametrize("number", [1, 7], ids=["first checkpoint", "later checkpoint"])
 def test_a_killed_run_resumes_to_the_same_bytes(tiny, tmp_path, whole, number):
     process = processes().Process(target=die_in_write, args=(number, tiny, tmp_path))
     process.start()

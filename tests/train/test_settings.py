@@ -71,7 +71,7 @@ def test_baselines_run_without_the_head(dataset):
 def test_a_budget_that_cannot_fit_is_refused_at_once(dataset, monkeypatch):
     monkeypatch.setattr(memory, "total_bytes", lambda device: 2**30)
     assert resolve(config(budget=1_000_000), dataset).budget == 1_000_000
-    with pytest.raises(InputError, match="hold fewer than 1,516,584"):
+    with pytest.raises(InputError, match="hold fewer than 1,278,264"):
         resolve(config(budget=10_000_000), dataset)
 
 

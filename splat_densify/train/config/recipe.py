@@ -18,7 +18,7 @@ else:
 
 def shipped_recipes() -> dict[str, Path]:
     """By name. A checkout has them in scenes/, which an install holds inside the package."""
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     folder = package / "scenes" if (package / "scenes").is_dir() else package.parent / "scenes"
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
