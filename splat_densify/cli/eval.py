@@ -27,7 +27,7 @@ def run(
     """Score a splat file on a dataset's held-out photos, at their full size unless --max-size is given.
 
     Args:
-        splats: A run's folder, or a .ply, .spz or .splat file in COLMAP's frame, from any trainer.
+        splats: A run's folder, or a .ply, .sog, .spz or .splat file in COLMAP's frame, from any trainer.
         dataset: The COLMAP dataset that they were trained on.
         as_json: Print one JSON object with the keys of metrics.json, and nothing else.
         lpips: Also score by LPIPS. Needs the `metrics` extra, and downloads VGG-16 once (553 MB).

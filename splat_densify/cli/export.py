@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import arg
 
 from splat_densify.cli.console import file_size, say, warn
 from splat_densify.errors import InputError
 
+if TYPE_CHECKING:
+    from splat_densify.data.dataset import Camera
+    from splat_densify.data.splats.export import Encoder
+
 _PAGE = ".html"
+_Axes = Literal["rub", "rdf"] | None
 
 
 def run(
@@ -22,45 +28,57 @@ def run(
     level: bool = False,
     dataset: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")] = None,
     overwrite: bool = False,
+    max_mb: Annotated[float | None, arg(metavar="N", help_behavior_hint="")] = None,
+    spz_axes: Annotated[_Axes, arg(help_behavior_hint="")] = None,
+    source_axes: Annotated[_Axes, arg(help_behavior_hint="")] = None,
 ) -> None:
     """Convert Gaussians to a compact format or a web page, and crop or level them on the way.
 
     Args:
-        splats: A run's folder, or a .ply, .spz or .splat file from any trainer.
-        out: Its ending picks the format: .spz (smallest), .compressed.ply, .splat (base colour only), .ply
-            (exact) or .html (a page that opens offline; needs the `viewer` extra).
+        splats: A run's folder, or a .ply, .sog, .spz or .splat file from any trainer.
+        out: Its ending picks the format: .sog (smallest), .spz, .compressed.ply, .splat (base colour only),
+            .ply (exact) or .html (a page that opens offline; needs the `viewer` extra).
         crop: `auto` keeps the captured subject or site. Two corners keep a box, in the coordinates of OUT.
         level: Stand the scene upright, with -y as up, and centre it on what the cameras look at.
         dataset: Its cameras say what is up and what was captured. Default: those of the run.
         overwrite: Replace OUT if it exists.
+        max_mb: Write the best picture that fits into this many million bytes.
+        spz_axes: The axes of an SPZ that is written. The default, rub, is what SPZ specifies; splat-transform
+            3 needs rdf.
+        source_axes: The axes of an SPZ that is read. Give rdf if it comes out upside down.
     """
     from splat_densify.data.splats.export import ENCODERS, check_destination, export_with
     from splat_densify.data.splats.reading import read_splats, splat_file
     from splat_densify.present.cameras import find_cameras
     from splat_densify.present.cropping import Box
-    from splat_densify.present.opening import scene_name
     from splat_densify.present.trimming import trim
 
     ending = check_destination(out, overwrite, [*ENCODERS, _PAGE])
     box: Box | Literal["auto"] | None = (
         None if crop is None else "auto" if crop == "auto" else Box.typed(crop)
     )
+    if max_mb is not None and not 0 < max_mb < math.inf:
+        raise InputError(f"--max-mb is {max_mb:g}. Give a number above 0.")
+    if spz_axes and ending != ".spz":
+        raise InputError(
+            f"--spz-axes is for writing an SPZ, which {out} is not. For reading one, give --source-axes."
+        )
     source = splat_file(splats)
     if out.exists() and source.exists() and out.samefile(source):
         raise InputError(f"{out} is the input, and the export may lose some of it. Choose another name.")
-    gaussians = read_splats(source)
+    gaussians = read_splats(source, source_axes)
     count, cameras = len(gaussians), find_cameras(source, gaussians, dataset)
     trimmed = trim(gaussians, cameras, source, crop=box, level=level)
     gaussians, cameras = trimmed.splats, list(trimmed.cameras)
     if trimmed.box:
         say(f"Cropping as {trimmed.box.flag()}")
-    if ending == _PAGE:
-        from splat_densify.present.page import encode_page
+    encode = _encoder(ending, source, cameras, spz_axes)
+    if max_mb is not None:
+        from splat_densify.present.sizing.fitting import Limit
+        from splat_densify.train.device import choose_device
 
-        name = scene_name(source).removesuffix("/splats.ply")
-        exported = export_with(partial(encode_page, cameras=cameras, name=name), out, gaussians)
-    else:
-        exported = export_with(ENCODERS[ending], out, gaussians)
+        encode = Limit(int(1e6 * max_mb), ending, encode, cameras, choose_device("auto")[0])
+    exported = export_with(encode, out, gaussians)
     for reason, dropped in (trimmed.dropped | exported.dropped).items():
         if dropped:
             warn(f"Dropped {dropped:,} of {count:,} Gaussians: {reason}.")
@@ -70,3 +88,19 @@ def run(
         f"Wrote {out}: {exported.written:,} Gaussians in {file_size(exported.size)}, "
         f"from {file_size(source.stat().st_size)}."
     )
+
+
+def _encoder(ending: str, source: Path, cameras: list[Camera], spz_axes: _Axes) -> Encoder:
+    from splat_densify.data.splats.export import ENCODERS
+    from splat_densify.data.splats.spz import encode_spz
+    from splat_densify.present.opening import scene_name
+
+    if ending == _PAGE:
+        from splat_densify.present.page import encode_page
+
+        return partial(encode_page, cameras=cameras, name=scene_name(source).removesuffix("/splats.ply"))
+    if ending == ".sog" and cameras:
+        from splat_densify.present.sizing.studio import encode_seen_sog
+
+        return partial(encode_seen_sog, cameras=cameras)
+    return partial(encode_spz, axes=spz_axes) if spz_axes else ENCODERS[ending]

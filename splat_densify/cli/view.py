@@ -18,7 +18,7 @@ def run(
     """Orbit a splat file in the browser, until Ctrl-C. Needs the `viewer` extra.
 
     Args:
-        splats: A run's folder, or a .ply, .spz or .splat file from any trainer.
+        splats: A run's folder, or a .ply, .sog, .spz or .splat file from any trainer.
         dataset: Its cameras give the first view and say what is up. Default: those of the run.
     """
     from splat_densify.present.cameras import find_cameras

@@ -1,8 +1,10 @@
 """Random Gaussians, and PLY files as other tools write them, made without plyfile."""
 
+import re
 import shutil
 import subprocess
 from dataclasses import fields
+from functools import cache
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from scipy.special import expit
 
 from splat_densify.data.splats import Splats
 
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"a" * 64 + b"\nsize 12345\n"
 _TYPES = {"f4": "float", "f8": "double", "u1": "uchar"}
 
 
@@ -81,9 +84,20 @@ def assert_decodes_to(decoded, splats, ending, **errors):
     assert np.abs((a * b).sum(axis=1)).min() > np.cos(np.radians(errors["rotation"]))
 
 
-def splat_transform(source, target, *flags):
-    """Convert a file with PlayCanvas's tool, an independent reader and writer."""
+@cache
+def splat_transform_series():
     if not (command := shutil.which("splat-transform")):
         pytest.skip("put npm's @playcanvas/splat-transform on the PATH")
-    subprocess.run([command, "--quiet", source, target, *flags], check=True)
+    printed = subprocess.run([command, "--version"], check=True, capture_output=True, text=True)
+    return int(re.search(r"v(\d+)\.", printed.stdout + printed.stderr)[1])
+
+
+def splat_transform_axes():
+    return "rdf" if splat_transform_series() >= 3 else "rub"
+
+
+def splat_transform(source, target, *flags):
+    """Convert a file with PlayCanvas's tool, an independent reader and writer."""
+    splat_transform_series()
+    subprocess.run([shutil.which("splat-transform"), "--quiet", source, target, *flags], check=True)
     return target

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import numpy as np
@@ -36,13 +37,18 @@ def test_overwrites_only_when_asked(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["splats.ply", "out.obj"], ".splat, .compressed.ply, .spz, .ply, .html"),
+        (["splats.ply", "out.obj"], ".splat, .compressed.ply, .spz, .sog, .ply, .html"),
         ([".", "splats.ply", "--overwrite"], "is the input"),
         (["folder.spz", "out.spz"], "a folder without a splats.ply"),
         (["splats.ply", "out.spz", "--level"], "--level needs cameras"),
         (["splats.ply", "out.spz", "--crop=1,2,3"], "six numbers"),
         (["splats.ply", "out.spz", "--crop=0,0,0,1,1,nan"], "six numbers"),
         (["splats.ply", "out.spz", "--crop=7,7,7,8,8,8"], "Most of them lie within --crop=-"),
+        (["splats.ply", "out.sog", "--max-mb=0"], "above 0"),
+        (["splats.ply", "out.sog", "--max-mb=nan"], "above 0"),
+        (["splats.ply", "out.sog", "--max-mb=0.001"], "allows 1.0 kB, but .sog takes"),
+        (["splats.ply", "out.sog", "--spz-axes=rdf"], "give --source-axes"),
+        (["splats.ply", "out.spz", "--source-axes=rdf"], "is not an SPZ"),
         (["none.ply", "out.spz"], "Cannot read none.ply"),
         (["splats.ply", "folder.spz", "--overwrite"], "is a folder"),
         (["plain.compressed.ply", "plain.compressed.ply", "--overwrite"], "is the input"),
@@ -56,6 +62,25 @@ def test_bad_input_gets_one_message_and_changes_nothing(tmp_path, capsys, argume
     (message,) = capsys.readouterr().err.splitlines()
     assert cause in message
     assert {path: path.stat().st_size for path in tmp_path.iterdir()} == before
+
+
+def test_an_spz_in_a_plys_axes_is_written_and_read_on_request(cli, tmp_path):
+    assert cli("export", "splats.ply", "named.spz", "--spz-axes=rdf")[0] == 0
+    plain = bytearray(gzip.decompress((tmp_path / "named.spz").read_bytes())[:-12])
+    plain[14] = 0  # As splat-transform 3 writes it: without the extension that names the axes.
+    (tmp_path / "unnamed.spz").write_bytes(gzip.compress(plain))
+    assert cli("export", "unnamed.spz", "back.ply", "--source-axes=rdf")[0] == 0
+    means = random_splats(10).means[1:]
+    for name, signs in ("named.spz", 1), ("back.ply", 1), ("unnamed.spz", [1, -1, -1]):
+        np.testing.assert_allclose(read_splats(name).means, means * signs, atol=1e-5)
+
+
+@pytest.mark.parametrize("ending", [".ply", ".compressed.ply", ".spz", ".sog"])
+def test_a_runs_first_view_goes_with_its_file(cli, tiny_run, ending):
+    assert cli("export", tiny_run, f"out{ending}")[0] == 0
+    eyes = np.array([camera["position"] for camera in json.loads((tiny_run / "cameras.json").read_text())])
+    eye = read_splats(f"out{ending}").viewpoint[:3]
+    assert np.linalg.norm(eyes - eye, axis=1).min() < 0.3 * np.ptp(eyes, axis=0).max()
 
 
 def test_a_box_may_have_its_corners_in_any_order(cli):
@@ -74,7 +99,13 @@ def test_the_printed_box_repeats_the_automatic_crop(cli, tiny_run):
 
 def test_eval_takes_every_format_and_refuses_a_levelled_file(cli, tiny_run, tiny_dataset):
     expected = json.loads((tiny_run / "metrics.json").read_text())["psnr"]
-    for name, loss in (tiny_run, 1e-4), ("out.spz", 0.1), ("out.compressed.ply", 0.1), ("out.splat", 1):
+    for name, loss in (
+        (tiny_run, 1e-4),
+        ("out.spz", 0.1),
+        ("out.sog", 0.2),
+        ("out.compressed.ply", 0.1),
+        ("out.splat", 1),
+    ):
         if name != tiny_run:
             cli("export", tiny_run, name)
         assert json.loads(cli("eval", name, tiny_dataset, "--json")[1])["psnr"] == pytest.approx(

@@ -6,25 +6,32 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from splat_densify.data.splats.export import export_splats, export_with
+from splat_densify.data.splats.export import ENCODERS, export_splats, export_with
 from splat_densify.data.splats.harmonics import higher_basis
 from splat_densify.data.splats.ply import read_ply
 from splat_densify.data.splats.reading import read_splats
 from splat_densify.data.splats.spz import encode_spz
 from splat_densify.errors import InputError
 from tests.splats.decoders import READERS
-from tests.splats.splat_samples import assert_decodes_to, assert_same, random_splats, splat_transform
+from tests.splats.splat_samples import (
+    assert_decodes_to,
+    assert_same,
+    random_splats,
+    splat_transform,
+    splat_transform_axes,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 ENDINGS = list(READERS)
 
 
 @pytest.fixture(params=["by the description", "by us", "splat-transform"])
-def decode(request):
+def decode(request, monkeypatch):
     if request.param == "by us":
         return read_splats
     if request.param == "by the description":
         return lambda path: READERS[path.name.removeprefix("out")](path)
+    monkeypatch.setitem(ENCODERS, ".spz", partial(encode_spz, axes=splat_transform_axes()))
     return lambda path: read_ply(splat_transform(path, path.with_name("decoded.ply")))
 
 
@@ -162,7 +169,7 @@ def test_the_antialiased_mark_is_kept_or_its_loss_is_reported(tmp_path, ending, 
     assert ("anti-aliased" in notes) == (marked and ending == ".splat")
 
 
-@pytest.mark.parametrize("ending", [".ply", *ENDINGS])
+@pytest.mark.parametrize("ending", [".ply", ".sog", *ENDINGS])
 def test_the_marks_come_back_or_their_loss_is_reported(tmp_path, ending):
     marks = {"background": (255, 128, 0), "antialiased": True, "first_view": (0, -1, -4.5, 0, 0.25, 0, 0.8)}
     splats, path = (
@@ -194,7 +201,7 @@ def test_the_size_of_a_block_changes_nothing(tmp_path, monkeypatch, ending):
     assert_same(read_splats(pieces), expected)
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("ending", [".sog", *ENDINGS])
 def test_the_faintest_gaussians_survive_a_second_export(tmp_path, ending):
     splats = random_splats(4)
     splats.opacity_logits[:] = -5.5
@@ -216,7 +223,7 @@ def test_the_zeros_of_a_compressed_ply_err_where_no_camera_looked(tmp_path, axis
     assert np.mean((seen @ errors) ** 2) < 0.5 * with_random_signs
 
 
-@pytest.mark.parametrize("ending", [".ply", ".compressed.ply", ".spz"])
+@pytest.mark.parametrize("ending", [".ply", ".compressed.ply", ".spz", ".sog"])
 def test_a_viewpoint_comes_back_and_does_not_mean_levelled(tmp_path, ending):
     viewpoint = 1.5, -1, -4, 0, 0.25, 0, 0.8, 0.6, 0, 0.8
     export_splats(tmp_path / f"out{ending}", replace(random_splats(3), viewpoint=viewpoint))

@@ -13,7 +13,14 @@ from splat_densify.data.splats.moving import moved
 from splat_densify.data.splats.ply import read_ply, write_ply
 from splat_densify.data.splats.reading import read_splats
 from splat_densify.errors import InputError
-from tests.splats.splat_samples import assert_decodes_to, assert_same, random_splats, splat_transform
+from tests.splats.splat_samples import (
+    LFS_POINTER,
+    assert_decodes_to,
+    assert_same,
+    random_splats,
+    splat_transform,
+    splat_transform_axes,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 SPLATS = random_splats(20, degree=1)
@@ -65,11 +72,10 @@ def test_files_of_splat_transform_read_as_it_reads_them(tmp_path, name, degree, 
     write_ply(tmp_path / "a.ply", splats)
     theirs = splat_transform(tmp_path / "a.ply", tmp_path / name, f"--filter-harmonics={degree}", *flags)
     coarser = {"means": 2**-13, "shN": 0.07} if ending == ".spz" else {}
-    assert_decodes_to(read_splats(theirs), splats, ending, **coarser)
+    ours = read_splats(theirs, splat_transform_axes() if ending == ".spz" else None)
+    assert_decodes_to(ours, splats, ending, **coarser)
     exact = dict.fromkeys(("means", "log_scales", "sh0", "shN"), 1e-5)
-    assert_decodes_to(
-        read_splats(theirs), read_ply(splat_transform(theirs, tmp_path / "b.ply")), ending, **exact
-    )
+    assert_decodes_to(ours, read_ply(splat_transform(theirs, tmp_path / "b.ply")), ending, **exact)
 
 
 def test_version_2_has_three_bytes_of_rotation(files, read):
@@ -102,6 +108,16 @@ def test_the_extension_for_axes_is_followed_and_others_are_skipped(files, read, 
     data = gzip.compress(header + files["plain"][16:] + records)
     found = read("a.spz", data if version == 3 else version_4(header, files["streams"], records))
     assert_decodes_to(found, moved(SPLATS, np.array(from_usual, float)), ".spz")
+
+
+def test_an_spz_without_its_gzip_is_read(files, read):
+    assert_same(read("a.spz", files["plain"]), read("a.spz", files["a.spz"]))
+
+
+@pytest.mark.parametrize("name", ["a.ply", "a.sog", "meta.json", *NAMES[:3]])
+def test_a_git_lfs_pointer_is_named(read, name):
+    with pytest.raises(InputError, match=f"{name} .*git lfs pull"):
+        read(name, LFS_POINTER)
 
 
 def test_degree_4_is_read(read):

@@ -15,6 +15,7 @@ from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
 from splat_densify.data.splats.losses import Losses
 from splat_densify.data.splats.ply import encode_ply
 from splat_densify.data.splats.ply.compressed import encode_compressed_ply
+from splat_densify.data.splats.sog import encode_sog
 from splat_densify.data.splats.splat import encode_splat
 from splat_densify.data.splats.spz import encode_spz
 from splat_densify.errors import InputError
@@ -25,6 +26,7 @@ ENCODERS: dict[str, Encoder] = {
     ".splat": encode_splat,
     ".compressed.ply": encode_compressed_ply,
     ".spz": encode_spz,
+    ".sog": encode_sog,
     ".ply": encode_ply,
 }
 

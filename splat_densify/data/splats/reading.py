@@ -49,7 +49,7 @@ def splat_file(path: Path) -> Path:
 
 
 def _reader(path: Path) -> Callable[[Path], Splats]:
-    """By the file's first bytes. Only .splat, which may start with any, goes by its name."""
+    """By the file's first bytes. Only .splat and JSON, which have no fixed ones, go by their names."""
     with path.open("rb") as file:
         start = file.read(16).removeprefix(codecs.BOM_UTF8)
     if not start:
@@ -60,7 +60,7 @@ def _reader(path: Path) -> Callable[[Path], Splats]:
         return read_ply
     if start.startswith((MAGIC, GZIP_MAGIC)):
         return read_spz
-    if start.lstrip().startswith((ZIP_MAGIC, b"{")):
+    if start.startswith((ZIP_MAGIC, b"{")) or path.suffix.lower() == ".json":
         return read_sog
     if start.lower().startswith((b"<!doctype html", b"<html")):
         raise InputError(f"{path} is a web page. Open it in a browser, or give the splat file itself.")

@@ -2,5 +2,6 @@
 
 from splat_densify.data.splats.sog.bundle import META, ZIP_MAGIC
 from splat_densify.data.splats.sog.decoding import read_sog
+from splat_densify.data.splats.sog.encoding import encode_sog
 
-__all__ = ["META", "ZIP_MAGIC", "read_sog"]
+__all__ = ["META", "ZIP_MAGIC", "encode_sog", "read_sog"]

@@ -10,12 +10,12 @@ from splat_densify.data.splats.arrays import Splats, block_slices
 from splat_densify.data.splats.comments import with_comments
 from splat_densify.data.splats.packing import MAX_LOG_SCALE, from_smallest_three, logits_of, most_gaussians_in
 from splat_densify.data.splats.sog.bundle import DAMAGED, META, Bundle, open_bundle
+from splat_densify.data.splats.sog.palette import LARGEST_PALETTE
 from splat_densify.data.splats.sog.positions import from_codes
 from splat_densify.errors import InputError
 
 PALETTE_ROW = 64  # entries
 FIRST_MODE = 252  # a rotation's alpha is this plus the index of the component that was left out
-LARGEST_PALETTE = 2**16  # in version 2
 
 _PICTURES = ("means", 0), ("means", 1), ("quats", 0), ("scales", 0), ("sh0", 0)
 
@@ -45,9 +45,7 @@ def read_sog(path: Path) -> Splats:
             antialiased=meta.antialiased,
         )
 
-    with np.errstate(
-        all="ignore"
-    ):  # A range that overflows leaves Gaussians undrawable, which callers count.
+    with np.errstate(all="ignore"):  # What overflows is undrawable, which callers count.
         splats = Splats.joined(meta.count, map(decode, block_slices(meta.count)))
     return with_comments(splats, path, meta.comments)
 

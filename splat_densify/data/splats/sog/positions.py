@@ -8,17 +8,23 @@ from splat_densify.data.splats.arrays import Splats
 from splat_densify.data.splats.losses import Losses
 
 _STEPS = 2**16 - 1
+_WIDEST = 64
 _HORIZONS = np.inf, 1024, 256, 64, 16  # times the radius that holds nine tenths of the Gaussians
 # Steps as shares of a typical Gaussian's width: one that cannot be seen, and one that the user is told of.
 _FINE, _COARSE = 0.1, 0.5
 
 
-def to_codes(means: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The codes [N, 3], not yet rounded, and the two ends of their range."""
-    values = _squeezed(means)
-    low, high = values.min(axis=0), values.max(axis=0)
-    # splat-transform takes a range of zero for one of 1, which the code 0 does not notice.
-    return (values - low) * (_STEPS / np.where(high > low, high - low, 1)), low, high
+def to_codes(splats: Splats, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The codes [N, 3] and the two ends of their range.
+
+    Steps under `share` of a small Gaussian's width would only add noise to compress, so the range is widened.
+    """
+    values = _squeezed(splats.means)
+    low = values.min(axis=0)
+    finest = share / np.quantile(_sensitivities(splats), 0.9, axis=0)
+    # A viewer that computes in float32 must still be able to take the exponential of the far end.
+    step = np.maximum(np.ptp(values, axis=0) / _STEPS, np.minimum(finest, _WIDEST / _STEPS))
+    return np.round((values - low) / step).astype(np.uint16), low, low + _STEPS * step
 
 
 def from_codes(codes: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -42,9 +48,7 @@ def within_horizon(splats: Splats, losses: Losses) -> Splats:
     offsets = splats.means - middle
     distances = np.linalg.norm(offsets, axis=1, keepdims=True)
     radius = np.quantile(distances, 0.9, method="lower") or np.inf
-    few = splats.select(slice(None, None, len(splats) // 10_000 + 1))
-    widths = np.exp(np.median(few.log_scales, axis=1, keepdims=True).clip(-60, 60))
-    sensitivity = np.median((1 + np.abs(few.means.astype(np.float64))) / widths, axis=0) / _STEPS
+    sensitivity = np.median(_sensitivities(splats), axis=0) / _STEPS
 
     def shrinking(horizon: float) -> np.ndarray:
         return 1 / np.maximum(distances / (horizon * radius), 1)
@@ -67,6 +71,13 @@ def within_horizon(splats: Splats, losses: Losses) -> Splats:
         "their precision."
     )
     return replace(splats, means=middle + offsets * shrink, log_scales=splats.log_scales + np.log(shrink))
+
+
+def _sensitivities(splats: Splats) -> np.ndarray:
+    """[M, 3], for a sample: the widths that a Gaussian moves when its squeezed position moves by 1."""
+    few = splats.select(slice(None, None, len(splats) // 10_000 + 1))
+    widths = np.exp(np.median(few.log_scales, axis=1, keepdims=True).clip(-60, 60))
+    return (1 + np.abs(few.means.astype(np.float64))) / widths
 
 
 def _squeezed(means: np.ndarray) -> np.ndarray:
