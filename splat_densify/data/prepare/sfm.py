@@ -5,7 +5,6 @@ import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -181,8 +180,8 @@ class Solver:
     def _extract_panoramas(self, aliases: list[str], camera: Any, threads: int) -> None:
         reader = {"existing_camera_id": camera.camera_id}
         self._colmap.import_images(self._database, self._linked, image_names=aliases, options=reader)
-        with ThreadPoolExecutor(threads) as pool, self._open() as database:
-            found = pool.map(sphere_features, [self._linked / alias for alias in aliases])
+        found = sphere_features([self._linked / alias for alias in aliases], self._scratch, threads)
+        with self._open() as database:
             for alias, (positions, descriptors) in zip(aliases, found, strict=True):
                 if image := database.read_image_with_name(alias):
                     database.write_keypoints(image.image_id, positions)
