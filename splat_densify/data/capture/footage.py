@@ -1,6 +1,7 @@
 """Photos and videos that have no poses yet: finding them, and the command that gives them some."""
 
 import os
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ _VIDEOS = ".mp4 .mov .m4v .mkv .webm .avi .mts .m2ts .ts .mpg .mpeg .wmv .3gp .3
 _UNDEVELOPED = ".dng .cr2 .cr3 .nef .arw .raf .orf .rw2 .exr .avif .jxl"
 _UNSTITCHED = ".insv .insp .360 .osv"
 _CLUTTER = ("._", ".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir")  # what systems leave about
+_RENDERS = re.compile("thumb(nail)?s?|textured_output", re.IGNORECASE)
 _PHOTO_LAYER = ".geometry"  # the one hidden folder that holds photos: RealityScan's
 
 _MAPS = "Depth, confidence or other maps, by their names"
@@ -48,7 +50,7 @@ def find_footage(source: Path) -> Footage:
     """What a folder holds, or one video. Of a dataset's folder, only images/ or input/ counts."""
     left_out: LeftOut = defaultdict(list)
     top, files = (source, sorted(_files(source, left_out))) if source.is_dir() else (source.parent, [source])
-    footage, others = [], []
+    footage, others = list[Path](), list[Path]()
     for path in files:
         if is_video(path) or (_is_footage(path) and path != source):
             footage.append(path)
@@ -104,6 +106,8 @@ def _files(top: Path, left_out: LeftOut) -> Iterator[Path]:
             return "Hidden"
         if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises where it may not look
             return "Links that lead nowhere"
+        if _RENDERS.fullmatch(path.stem):
+            return "An app's thumbnails or textures, by their names"
         if not path.is_dir():
             return None
         if (reduced := PHOTO_FOLDER.fullmatch(path.name)) and reduced[1]:
@@ -138,7 +142,7 @@ def _without_maps(files: Sequence[Path], top: Path, left_out: LeftOut) -> tuple[
     fewest = min(map(len, found.values()), default=0)
     plain = [path for path in files if len(found[path]) == fewest]
     has_video, numbers = any(map(is_video, plain)), set(map(_number, plain))
-    originals, masks = [], []
+    originals, masks = list[Path](), list[Path]()
     for path, kinds in found.items():
         is_marked = len(kinds) > fewest
         if path.suffix.lower() in (*JPEG, *HEIF):

@@ -11,14 +11,19 @@ MASK, MAP, COPY = "mask", "map", "copy"
 
 _MARKS = {
     MASK: "mask masks",
-    MAP: "depth depths depthmap depthmaps disparity conf confidence confidences normal normals normalmap "
-    "normalmaps alpha matte mattes seg segmentation segmentations semantic semantics",
+    MAP: "depth depths disp disparity conf confidence confidences normal normals alpha matte mattes seg "
+    "segmentation segmentations semantic semantics label labels instance instances",
     COPY: "corrected undistorted rectified edited edit enhanced copy texture masked",
 }
 _KINDS = {word: kind for kind, words in _MARKS.items() for word in words.split()}
 # Words that say nothing about which picture a file belongs to.
 _FILLERS = "jpg jpeg jpe jfif png tif tiff webp heic heif image images geometry map maps dynamic"
 _WORD = re.compile(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
+# Marks that are run together with another word, as in monodepth and skymasks. "damask" is none.
+_COMPOUND = re.compile(
+    "(mono|inv|inverse|raw|lidar|sensor|metric|surface|pred|gt|sky|fg|bg|obj|object|seg)?"
+    "((?:depth|normal|conf|confidence|disparity|mask)s?)(maps?|images?)?"
+)
 _IPHONE_EDIT = re.compile(r"^IMG_E(?=\d)", re.IGNORECASE)
 _TEXTURE_LAYER = re.compile(r"(?<=texture)\d+", re.IGNORECASE)
 
@@ -46,4 +51,9 @@ def mask_names(stem: str, suffix: str) -> list[str]:
 
 def _words(name: str) -> list[str]:
     parts = (_IPHONE_EDIT.sub("IMG_edited_", part) for part in _TEXTURE_LAYER.sub("", name).split("/"))
-    return [word.lower() for part in parts for word in _WORD.findall(part)]
+    words = (word.lower() for part in parts for word in _WORD.findall(part))
+    return [piece for word in words for piece in _pieces(word) if piece]
+
+
+def _pieces(word: str) -> tuple[str | None, ...]:
+    return compound.groups() if (compound := _COMPOUND.fullmatch(word)) else (word,)
