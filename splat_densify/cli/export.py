@@ -31,8 +31,9 @@ def run(
     max_mb: Annotated[float | None, arg(metavar="N", help_behavior_hint="")] = None,
     spz_axes: Annotated[_Axes, arg(help_behavior_hint="")] = None,
     source_axes: Annotated[_Axes, arg(help_behavior_hint="")] = None,
+    clean: bool = False,
 ) -> None:
-    """Convert Gaussians to a compact format or a web page, and crop or level them on the way.
+    """Convert Gaussians to a compact format or a web page, and crop, level or clean them on the way.
 
     Args:
         splats: A run's folder, or a .ply, .sog, .spz or .splat file from any trainer.
@@ -46,10 +47,11 @@ def run(
         spz_axes: The axes of an SPZ that is written. The default, rub, is what SPZ specifies; splat-transform
             3 needs rdf.
         source_axes: The axes of an SPZ that is read. Give rdf if it comes out upside down.
+        clean: Remove floaters and fog: what the cameras saw through, and the photos can do without.
     """
     from splat_densify.data.splats.export import ENCODERS, check_destination, export_with
     from splat_densify.data.splats.reading import read_splats, splat_file
-    from splat_densify.present.cameras import find_cameras
+    from splat_densify.present.cameras import find_cameras, find_photos
     from splat_densify.present.cropping import Box
     from splat_densify.present.trimming import trim
 
@@ -68,7 +70,8 @@ def run(
         raise InputError(f"{out} is the input, and the export may lose some of it. Choose another name.")
     gaussians = read_splats(source, source_axes)
     count, cameras = len(gaussians), find_cameras(source, gaussians, dataset)
-    trimmed = trim(gaussians, cameras, source, crop=box, level=level)
+    photos = find_photos(source, gaussians, dataset) if clean else None
+    trimmed = trim(gaussians, cameras, source, crop=box, level=level, clean_by=photos)
     gaussians, cameras = trimmed.splats, list(trimmed.cameras)
     if trimmed.box:
         say(f"Cropping as {trimmed.box.flag()}")

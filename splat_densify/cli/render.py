@@ -41,7 +41,7 @@ def run(
     """Film Gaussians along a smooth path through their cameras, or in an orbit if there are none.
 
     Args:
-        splats: A run's folder, or a splat file from any trainer.
+        splats: A run's folder, or a .ply, .sog, .spz or .splat file from any trainer.
         out: An .mp4 video or a looping .webp (both need the `capture` extra), or a folder for PNG files.
         dataset: The path follows its cameras. Default: those of the run.
         orbit: Circle what the first camera looks at, also if there are cameras to follow.

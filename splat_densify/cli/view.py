@@ -1,11 +1,12 @@
 """`splat-densify view`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 from tyro.conf import arg
 
-from splat_densify.cli.console import say, warn
+from splat_densify.cli.console import program, say, warn
 from splat_densify.present.viewer import Address, serve
 
 
@@ -15,7 +16,7 @@ def run(
     address: Annotated[Address, arg(name="")],
     dataset: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")] = None,
 ) -> None:
-    """Orbit a splat file in the browser, until Ctrl-C. Needs the `viewer` extra.
+    """Orbit a splat file in the browser, and find a box to crop it by. Needs the `viewer` extra.
 
     Args:
         splats: A run's folder, or a .ply, .sog, .spz or .splat file from any trainer.
@@ -30,5 +31,9 @@ def run(
         warn(f"{splats} is marked as anti-aliased. The viewer lacks that mode, so fine detail will differ.")
     with serve(address) as viewer:
         viewer.start(gaussians, cameras, scene_name(splats))
+        crop = viewer.offer_crop(gaussians)
         say(f"Showing {len(gaussians):,} Gaussians at {viewer.url}. Ctrl-C stops.")
         viewer.wait()
+    if flags := crop.flags:
+        source = shlex.join(map(str, [splats, "cropped.spz", *(["--dataset", dataset] if dataset else [])]))
+        say(f"\nTo keep what is in the box:\n  {program()} export {source} {flags}")

@@ -42,7 +42,8 @@ class Box:
 
     def flag(self) -> str:
         """`--crop` with the corners, to a thousandth of the longest side or better."""
-        digits = max(0, 3 - math.floor(math.log10((self.high - self.low).max() or 1)))
+        longest = max((side for side in (self.high - self.low).tolist() if 0 < side < math.inf), default=1)
+        digits = max(0, 3 - math.floor(math.log10(longest)))
         return "--crop=" + ",".join(f"{value:.{digits}f}" for value in (*self.low, *self.high))
 
     @property

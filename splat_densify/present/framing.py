@@ -10,6 +10,7 @@ from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
 
 USUAL_UP = np.array([0.0, -1.0, 0.0])  # COLMAP starts from a photo's own frame, whose y points down.
+_SHRINKING_SHARES = (0.7, 0.5, 0.35, 0.25, 0.25)
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,9 @@ def frame(splats: Splats, cameras: Sequence[Camera]) -> Framing:
         width, height = splats.photo_size or (1, 1)
         up = np.array(view[7:] or USUAL_UP)
         return Framing(up, np.array(view[:3]), np.array(view[3:6]), view[6], width / height)
-    points = sample_positions(splats)
     if not cameras:
-        return _from_outside(points)
+        return _of_dense_middle(splats)
+    points = sample_positions(splats)
     up, (width, height) = up_direction(cameras), usual_size(cameras)
     alike = [camera for camera in cameras if (camera.width > camera.height) == (width > height)]
     camera = _first_typical(alike, up, splats.offset + (np.median(points, axis=0) if len(points) else 0))
@@ -137,12 +138,22 @@ def depth_ahead(points: np.ndarray) -> float:
     return float(np.median(ahead[off_axis <= np.quantile(off_axis, 0.05), 2]))
 
 
-def _from_outside(points: np.ndarray) -> Framing:
-    if not len(points):
-        points = np.zeros((1, 3))
+def _of_dense_middle(splats: Splats) -> Framing:
+    """Training leaves the Gaussians smallest and densest where the cameras were nearest."""
+    sample = splats.select(slice(None, None, len(splats) // 20_000 + 1))
+    sample = sample.select(sample.drawable())
+    points = sample.means.astype(np.float64) if len(sample) else np.zeros((1, 3))
     target = np.median(points, axis=0)
-    radius = float(np.quantile(np.linalg.norm(points - target, axis=1), 0.7)) or 1.0
-    return Framing(USUAL_UP, target + radius * np.array([0.0, -0.7, -2.0]), target, float(np.radians(50)))
+    for share in _SHRINKING_SHARES if len(points) >= 100 else (1,):
+        distances = np.linalg.norm(points - target, axis=1)
+        target = np.median(points[distances <= np.quantile(distances, share)], axis=0)
+    distances = np.linalg.norm(points - target, axis=1)
+    # All of an object that stands alone, but of a scene only the part before the Gaussians thin out.
+    core, most = np.quantile(distances, (_SHRINKING_SHARES[-1], 0.98))
+    radius = float(min(most, 2 * core) or most or 1.0)
+    target = points[distances <= radius].mean(axis=0)  # The densest spot may be an object's face.
+    eye = target + radius * np.array([0.0, -0.5, -2.1])  # COLMAP's first photo looks along z.
+    return Framing(USUAL_UP, eye, target, float(np.radians(50)))
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:

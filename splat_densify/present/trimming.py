@@ -1,5 +1,6 @@
-"""What `export` does to a scene before it writes it: levelling and cropping."""
+"""What `export` does to a scene before it writes it: levelling, cropping and cleaning."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,12 +8,14 @@ from typing import Literal
 
 import numpy as np
 
-from splat_densify.data.dataset import Camera
+from splat_densify.data.dataset import Camera, Dataset
 from splat_densify.data.splats import Splats
 from splat_densify.errors import InputError
 from splat_densify.present import levelling
 from splat_densify.present.cropping import Box, subject_box
 from splat_densify.present.framing import sample_positions, with_first_view
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -39,22 +42,32 @@ def trim(
     *,
     crop: Box | Literal["auto"] | None = None,
     level: bool = False,
+    clean_by: Dataset | None = None,
 ) -> Trimmed:
     """A typed box is in the coordinates of the result. `source` names the Gaussians in errors."""
-    if (level or crop == "auto") and not splats.drawable().any():
+    if (level or clean_by or crop == "auto") and not splats.drawable().any():
         raise InputError(f"{source} holds no Gaussian that can be drawn.")
+    as_trained, trained_from = splats, cameras
     if level and not splats.levelled:
         if not cameras:
             raise InputError(f"--level needs cameras, and {source} has none. Give its --dataset.")
         splats, cameras = levelling.level(splats, cameras)
-    trimmed = Trimmed(with_first_view(splats, cameras), cameras)
+    trimmed, kept = Trimmed(with_first_view(splats, cameras), cameras), np.ones(len(splats), bool)
     if isinstance(crop, Box):
-        trimmed.keep(_inside(splats, crop), "outside the crop")
+        kept = _inside(splats, crop)
     elif crop:
         box = subject_box(splats, cameras)
         inside = box.holds(splats)
-        trimmed.keep(solid if (solid := inside & box.dwarfs(splats)).any() else inside, "outside the crop")
+        kept = solid if (solid := inside & box.dwarfs(splats)).any() else inside
         trimmed.box = box if splats.levelled else None
+    trimmed.keep(kept, "outside the crop")
+    if clean_by:
+        from splat_densify.present.cleaning import find_fog  # It needs torch, which is slow to load.
+
+        fog = find_fog(as_trained, clean_by, trained_from, kept)
+        trimmed.keep(~fog[kept], "floaters and fog")
+        if not fog.any():
+            _log.warning("--clean found no floaters or fog that the photos can do without.")
     return trimmed
 
 

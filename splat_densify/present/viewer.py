@@ -18,10 +18,12 @@ from splat_densify.errors import InputError
 from splat_densify.present.text import escape_controls
 
 if TYPE_CHECKING:
+    from numpy import ndarray
     from viser import ViserServer
 
     from splat_densify.data.dataset import Camera
     from splat_densify.data.splats import Splats
+    from splat_densify.present.crop_tool import CropTool
     from splat_densify.present.framing import Framing
 
 _SECONDS_TO_DELIVER = 1.0
@@ -44,6 +46,7 @@ class Viewer:
         self._server = server
         self._framing: Framing | None = None
         self._cameras: Sequence[Camera] = ()
+        self._tables: tuple[ndarray, ...] = ()
         self._count, self._next_update = 0, 0.0
         self._call(read_script("shader.js"))
         server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
@@ -60,12 +63,15 @@ class Viewer:
         """Stand the scene upright and show it, from one of `cameras` if there are any."""
         import numpy as np
 
+        from splat_densify.present.closeup import close_up
         from splat_densify.present.framing import frame
         from splat_densify.present.viser_scene import DISTANCE
 
-        self._framing = framing = frame(splats, cameras)
+        self._framing = framing = close_up(splats, frame(splats, cameras))
         self._cameras = cameras
         self._call(read_script("overlay.js"), escape_controls(name))
+        tall = framing.half_height(framing.aspect)
+        self._call(read_script("controls.js"), tall * framing.aspect, tall)
         camera = self._server.initial_camera
         camera.position = framing.upright() @ (framing.eye - framing.target) * (DISTANCE / framing.distance)
         camera.look_at = (0.0, 0.0, 0.0)
@@ -79,9 +85,16 @@ class Viewer:
         from splat_densify.present.viser_scene import for_viser
 
         assert self._framing is not None, "start() comes first"
-        self._server.scene.add_gaussian_splats("/splats", *for_viser(splats, self._framing, self._cameras))
+        self._tables = for_viser(splats, self._framing, self._cameras)
         self._count = len(splats)
-        self.remark(remark)
+        self._show_rows(slice(None), remark)
+
+    def offer_crop(self, splats: Splats) -> CropTool:
+        """Add a box to crop by. `splats` are those on show, and all of them can be drawn."""
+        from splat_densify.present.crop_tool import CropTool
+
+        assert self._framing is not None, "start() comes first"
+        return CropTool(self._server, splats, self._cameras, self._framing, self._show_rows)
 
     def remark(self, remark: str) -> None:
         """Show it after the scene's name and count."""
@@ -105,7 +118,15 @@ class Viewer:
         """viser's client with the scene inside it."""
         return self._server.scene.as_html(dark_mode=True)
 
-    def _call(self, function: str, *arguments: str) -> None:
+    def _show_rows(self, rows: ndarray | slice, remark: str) -> None:
+        tables = [table[rows] for table in self._tables]
+        if len(tables[0]):
+            self._server.scene.add_gaussian_splats("/splats", *tables)
+        else:
+            self._server.scene.remove_by_name("/splats")
+        self.remark(remark)
+
+    def _call(self, function: str, *arguments: str | float) -> None:
         """Run JavaScript in every browser, also in later ones. viser has no public method for this."""
         from viser._messages import RunJavascriptMessage
 
@@ -114,7 +135,7 @@ class Viewer:
 
 
 def read_script(name: str) -> str:
-    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+    return files(__package__).joinpath("client", name).read_text(encoding="utf-8")
 
 
 @contextmanager

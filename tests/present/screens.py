@@ -6,6 +6,11 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import Image
 
+HIDE_NOTICES = """
+const style = document.head.appendChild(document.createElement("style"));
+style.textContent = ".mantine-Notifications-root { display: none }";  // that WebGL runs in software
+"""
+
 
 def screenshot(browser):
     """[H, W, 3] in 0..1."""
@@ -18,21 +23,43 @@ def wait_until(browser, condition):
     return WebDriverWait(browser, 60, poll_frequency=0.2).until(lambda _: condition())
 
 
-def wait_for(browser, *colors, meanwhile=lambda: None):
+def wait_for(browser, *colors, meanwhile=lambda: None, least=30):
     """The screen position of each colour, once the page shows them all."""
 
     def look():
         meanwhile()
         pixels = screenshot(browser)
         spots = [np.argwhere(np.abs(pixels - color).max(axis=2) < 0.1) for color in colors]
-        return all(len(spot) > 30 for spot in spots) and [spot.mean(axis=0)[::-1] for spot in spots]
+        return all(len(spot) > least for spot in spots) and [spot.mean(axis=0)[::-1] for spot in spots]
 
     return wait_until(browser, look)
+
+
+def gesture(browser, kind, *strokes):
+    """Move a pointer along each stroke, all at once."""
+    from selenium.webdriver.common.actions.action_builder import ActionBuilder
+
+    actions = ActionBuilder(browser)
+    for index, (start, end) in enumerate(strokes):
+        pointer = (
+            actions.pointer_inputs[0] if kind == "mouse" else actions.add_pointer_input(kind, str(index))
+        )
+        for step, (x, y) in enumerate(np.linspace(start, end, 5).round().astype(int).tolist()):
+            pointer.create_pointer_move(30, x, y)
+            if step == 0:
+                pointer.create_pointer_down(button=0)
+        pointer.create_pointer_up(0)
+    actions.perform()
 
 
 @contextmanager
 def screen(browser, width, height, touch=False):
     """Give the browser another screen for a while; with `touch`, a phone's."""
+    if browser.name == "firefox":  # It takes touches on any screen.
+        viewport = {"width": width, "height": height}
+        browser.browsing_context.set_viewport(context=browser.current_window_handle, viewport=viewport)
+        yield
+        return
     metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": touch}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
     browser.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": touch})

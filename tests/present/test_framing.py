@@ -39,6 +39,14 @@ def test_degenerate_scenes_still_get_a_view(means, cameras):
     assert np.linalg.det(framing.upright()) == pytest.approx(1)
 
 
+def test_without_cameras_the_view_is_of_the_subject_and_from_within_the_room():
+    random = np.random.default_rng(0)
+    walls = random.normal(size=(1200, 3))
+    walls *= 20 / np.linalg.norm(walls, axis=1, keepdims=True)
+    framing = frame(balls(np.vstack([random.normal([5, 2, 0], 0.5, (1000, 3)), walls])), [])
+    assert np.linalg.norm(framing.target - [5, 2, 0]) < 0.2 and 2 < framing.distance < 5
+
+
 def test_an_odd_first_photo_does_not_give_the_first_view():
     from_below, astray = camera(TILT, [0, -4, -3], 0, -37), camera(TILT, [0, -4.3, 2.5], 40, 30)
     cameras = [from_below, astray, *orbit(TILT)]

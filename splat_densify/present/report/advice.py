@@ -185,7 +185,7 @@ def _sharing(run: Run) -> Iterator[Advice]:
         reason = f"Keep the background: without it, the surfaces are only {solidity:.0%} opaque."
         crop = []
     else:
-        reason, crop = "Leave out --crop to keep the background.", ["--crop", "auto"]
+        reason, crop = "Leave out --crop to keep the background.", ["--crop", "auto", "--clean"]
     yield Advice(
         "Share it",
         f"One file that opens in a browser, offline too. {reason}",

@@ -23,13 +23,13 @@ def tag(name: str, /, *children: str, **attributes: str) -> Markup:
     return Markup(f"<{opening}>{content}</{name}>")
 
 
-def picture(pixels: np.ndarray, description: str, *, lossless: bool = False) -> Markup:
+def picture(pixels: np.ndarray, description: str, *, lossless: bool = False, quality: int = 93) -> Markup:
     """An `img` that holds uint8 [H, W, 3] pixels as a data URI."""
     image, file = Image.fromarray(pixels), io.BytesIO()
     if lossless:
         image.save(file, "png")
     else:
-        image.save(file, "jpeg", quality=93, subsampling=0)
+        image.save(file, "jpeg", quality=quality, subsampling=0)
     source = f"data:image/{'png' if lossless else 'jpeg'};base64,{base64.b64encode(file.getvalue()).decode()}"
     return tag("img", src=source, alt=description)
 

@@ -1,4 +1,5 @@
-// Names the scene in the tab and on the screen, with a hint at the controls until they have been used.
+// Names the scene in the tab and on the screen, with a button that resets the view, and a hint at the controls
+// until they have been used.
 (name) => {
   document.title = `${name} · splat-densify`;
   document.getElementById("splat-densify")?.remove(); // from before the client reconnected
@@ -8,7 +9,13 @@
     position: fixed; left: 12px; bottom: 12px; z-index: 5; max-width: calc(100vw - 48px); padding: 6px 12px;
     border-radius: 8px; background: #000a; color: #fff; font: 13px/1.5 system-ui, sans-serif;
     overflow-wrap: anywhere; pointer-events: none`;
-  const [title, status, hint] = ["b", "span", "div"].map((tag) => label.appendChild(document.createElement(tag)));
+  const parts = ["button", "b", "span", "div"].map((tag) => label.appendChild(document.createElement(tag)));
+  const [reset, title, status, hint] = parts;
+  reset.textContent = "Reset view";
+  reset.style.cssText = `
+    position: fixed; left: 12px; top: 12px; height: 44px; padding: 0 16px; border: 1px solid #fff6; border-radius: 8px;
+    background: #000a; color: inherit; font: inherit; cursor: pointer; pointer-events: auto`;
+  reset.onclick = () => window.__viserMutable.resetCameraPose(true);
   title.textContent = name;
   hint.style.color = "#c8ced8";
   hint.textContent = matchMedia("(pointer: coarse)").matches

@@ -12,6 +12,12 @@
     ["-(fx * c_cam.x) / (c_cam.z * c_cam.z)", limited("x", 0)],
     ["-(fy * c_cam.y) / (c_cam.z * c_cam.z)", limited("y", 1)],
     ["if (weightedDeterminant < 0.25)", "if (weightedDeterminant <= 0.0)"],
+    // viser's formula for the longer axis is 0 / 0 if that lies level.
+    [
+      "vec2 diagonalVector = normalize(vec2(offDiag, lambda1 - diag1));",
+      `float turn = radius > 0.0 ? 0.5 * atan(2.0 * offDiag, diag1 - diag2) : 0.0;
+      vec2 diagonalVector = vec2(cos(turn), sin(turn));`,
+    ],
   ];
   const context = WebGL2RenderingContext.prototype;
   const setSource = context.shaderSource;

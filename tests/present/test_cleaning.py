@@ -1,0 +1,55 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from splat_densify.data.splats import Splats
+from splat_densify.data.splats.ply import write_ply
+from splat_densify.data.splats.reading import read_splats
+from splat_densify.present.cameras import find_cameras, find_photos
+from splat_densify.present.framing import frame
+from splat_densify.train.evaluation import evaluate
+from tests.present.rigs import balls
+
+PLANTED = 6
+
+
+@pytest.fixture
+def foggy(tiny_run, tmp_path):
+    """A run with white puffs in the air between its subject and its cameras. They alone lack harmonics."""
+    shutil.copytree(tiny_run, run := tmp_path / "run")
+    splats = read_splats(run)
+    cameras = find_cameras(run, splats)
+    view = frame(splats, cameras)
+    places = [view.target + 0.4 * (camera.center - view.target) for camera in cameras[:PLANTED]]
+    puffs = balls(places, [1, 1, 1], radius=0.03 * view.distance).with_sh_degree(splats.sh_degree)
+    puffs.opacity_logits[:] = np.linspace(-2, 1, PLANTED)
+    splats.shN[:, 0, 0] += 1e-6
+    write_ply(run / "splats.ply", Splats.joined(len(splats) + PLANTED, [puffs, splats]))
+    return run
+
+
+def puffs_in(splats):
+    return (~splats.shN.any(axis=(1, 2))).sum()
+
+
+def test_fog_goes_and_the_surfaces_stay(cli, tiny_run, foggy, tmp_path):
+    status, _, err = cli("export", foggy, tmp_path / "clean.ply", "--clean")
+    assert status == 0 and "floaters and fog" in err
+    sound, fogged, cleaned = map(read_splats, (tiny_run, foggy, tmp_path / "clean.ply"))
+    assert (puffs_in(fogged), puffs_in(cleaned)) == (PLANTED, 0) and len(cleaned) > 0.9 * len(sound)
+    photos = find_photos(tiny_run, sound)
+    sound, fogged, cleaned = (evaluate(splats, photos)["psnr"] for splats in (sound, fogged, cleaned))
+    assert cleaned > sound - 0.05 > fogged + 0.2
+
+
+def test_a_file_from_elsewhere_is_cleaned_levelled_and_cropped_at_once(cli, foggy, tiny_dataset, tmp_path):
+    alone, out = shutil.copy(foggy / "splats.ply", tmp_path / "alone.ply"), tmp_path / "out.ply"
+    status, _, err = cli("export", alone, out, "--clean")
+    assert status == 1 and "--clean needs the photos" in err and not out.exists()
+    flags = "--dataset", tiny_dataset, "--level", "--crop=-inf,-inf,-inf,0.5,inf,inf", "--overwrite"
+    cli("export", alone, out, *flags)
+    assert puffs_in(read_splats(out)) > 0
+    assert cli("export", alone, out, *flags, "--clean")[0] == 0
+    assert puffs_in(read_splats(out)) == 0 and read_splats(out).means[:, 0].max() <= 0.5
+    assert "was levelled" in cli("export", out, tmp_path / "again.ply", "--clean")[2]
