@@ -100,6 +100,7 @@ def test_a_finished_run_gets_the_lpips_that_eval_gives(cli, tiny_dataset, tiny_r
     assert "lpips" not in before
     assert all(after[key] == before[key] for key in ("psnr", "train_seconds", "compile_seconds"))
     assert f"LPIPS {after['lpips']:.4f}" in out
+    assert f"LPIPS</dt><dd>{after['lpips']:.4f}" in (run / "report.html").read_text(encoding="utf-8")
     assert (run / "splats.ply").read_bytes() == (tiny_run / "splats.ply").read_bytes()
 
     scores = json.loads(cli("eval", run, tiny_dataset, "--json", "--lpips-weights", weights)[1])

@@ -1,4 +1,4 @@
-"""The pictures of the manual's walk-through, from the three runs that it makes. Needs Chromium."""
+"""The pictures of the manual's walk-through, from the runs that it makes. Needs Chromium."""
 
 import json
 import os
@@ -33,11 +33,11 @@ def main(runs: tyro.conf.Positional[Path], out: Path = Path("docs/pictures")) ->
     """Draw the walk-through's pictures.
 
     Args:
-        runs: Holds a run of the demo scene for each strategy, in a folder of the strategy's name.
+        runs: The walk-through's runs. Those with seed 0 are drawn.
         out: Receives the pictures.
     """
-    dataset = load_dataset(json.loads((runs / "score/config.json").read_text())["dataset"])
-    models = [read_splats(runs / strategy) for strategy in STRATEGIES]
+    dataset = load_dataset(json.loads((runs / "score-0/config.json").read_text())["dataset"])
+    models = [read_splats(runs / f"{strategy}-0") for strategy in STRATEGIES]
     index = _typical_photo(runs, dataset)
     frame = frame_of(dataset)
     view = load_view(dataset, frame, index)
@@ -45,13 +45,15 @@ def main(runs: tyro.conf.Positional[Path], out: Path = Path("docs/pictures")) ->
     out.mkdir(parents=True, exist_ok=True)
     _renders(view.rgb.numpy(), renders).savefig(out / "renders.webp", **_SAVING)
     _centres(dataset, index, models).savefig(out / "centres.webp", **_SAVING)
-    _screenshot(runs / "score/report.html", out / "report.webp")
+    _screenshot(runs / "score-0/report.html", out / "report.webp")
     print(f"Drew the held-out photo {dataset.cameras[index].name} into {out}.")
 
 
 def _typical_photo(runs: Path, dataset: Dataset) -> int:
     """The held-out photo on which our lead over the better rival is the median, and so not the best."""
-    *rivals, ours = (json.loads((runs / name / "metrics.json").read_text())["photos"] for name in STRATEGIES)
+    *rivals, ours = (
+        json.loads((runs / f"{name}-0/metrics.json").read_text())["photos"] for name in STRATEGIES
+    )
 
     def lead(index: int) -> float:
         name = dataset.cameras[index].name
@@ -102,11 +104,15 @@ def _dots(axes: Axes, dataset: Dataset, index: int, points: np.ndarray) -> None:
 
 
 def _screenshot(page: Path, out: Path) -> None:
+    """The report from its curves on. What comes before them holds the paths of the run."""
+    html = page.read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["--headless", "--disable-gpu", "--hide-scrollbars", "--window-size=1100,1000"]
+        page = Path(folder, "page.html")
+        page.write_text(html[: html.index("<header>")] + html[html.index("<h2>Training</h2>") :], "utf-8")
+        flags = ["--headless", "--disable-gpu", "--hide-scrollbars", "--window-size=1100,1255"]
         flags += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
         flags += [f"--user-data-dir={folder}", f"--screenshot={folder}/page.png"]
         if os.geteuid() == 0:
             flags.append("--no-sandbox")  # Chromium does not start as root without it
-        subprocess.run(["chromium", *flags, page.resolve().as_uri()], check=True, capture_output=True)
+        subprocess.run(["chromium", *flags, page.as_uri()], check=True, capture_output=True)
         Image.open(f"{folder}/page.png").save(out, quality=85)

@@ -46,7 +46,7 @@ def header(title: str, run: Run) -> Markup:
         ),
         tag(
             "p",
-            "Both scores compare renders with photos that training never saw, and higher is better. PSNR "
+            "PSNR and SSIM compare renders with photos that training never saw, and higher is better. PSNR "
             "measures each pixel's error: 20 dB is blurry, 30 dB is close, and 3 dB more halves the squared "
             "error. SSIM measures edges and texture, and is 1 for equal pictures.",
         )
@@ -121,6 +121,8 @@ def _score_tiles(run: Run) -> Iterator[tuple[str, str, str]]:
     for key, title in _extra_scores(run).items():
         yield f"{title} PSNR", f"{metrics[key]:.2f} dB", notes[key]
     yield "SSIM", f"{metrics['ssim']:.4f}", mean
+    if "lpips" in metrics:
+        yield "LPIPS", f"{metrics['lpips']:.4f}", "lower is better"
 
 
 def _place(name: str, ranked: Sequence[str]) -> str:
