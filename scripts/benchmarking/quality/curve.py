@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from benchmarking.quality.comparisons import ABSGRAD, MCMC, OURS, START_BUDGET
 from benchmarking.runs import Flags, Metrics, Runner, each, markdown
@@ -71,7 +71,7 @@ def _figure(scene: str, by_count: Sequence[Point], by_length: Sequence[Point]) -
     left.set_title(f"{scene} at {pixels} px, {steps:,} steps", fontsize=10)
     right.set(xlabel="seconds of training")
     right.set_title(f"{first:,} to {last:,} steps, at equal count for each length", fontsize=10)
-    left.legend(frameon=False, fontsize=9, loc="lower right")
+    left.legend(frameon=False, fontsize=9, loc="upper left")
     return figure
 
 
@@ -81,7 +81,8 @@ def _draw(axes: Axes, points: Sequence[Point], across: Callable[[Metrics], float
         axes.plot(
             [across(run) for run in runs], [run["psnr"] for run in runs], "o-", label=label, color=color
         )
-    axes.set_xscale("log", base=2)
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_locator(NullLocator())
     axes.spines[["top", "right"]].set_visible(False)
