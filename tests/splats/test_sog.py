@@ -85,6 +85,21 @@ def test_files_of_splat_transform_read_as_it_reads_them(tmp_path, version, name)
     np.testing.assert_allclose(matched(ours, splats).means, splats.means, atol=1e-3)
 
 
+def test_opacities_above_1_are_named(tmp_path, caplog):
+    if splat_transform_series() < 3:
+        pytest.skip("needs splat-transform 3")
+    splats = random_splats(300, degree=0)
+    splats.log_scales[:], splats.opacity_logits[:] = -0.5, 5
+    write_ply(tmp_path / "a.ply", splats)
+    merged = splat_transform(tmp_path / "a.ply", tmp_path / "b.ply", "--gpu=cpu", "--decimate=30")
+    with pytest.raises(InputError, match="--ply-logit-opacity"):
+        read_splats(merged)
+    theirs = splat_transform(merged, tmp_path / "a.sog", "--gpu=cpu")
+    expected = read_ply(splat_transform(theirs, tmp_path / "c.ply", "--ply-logit-opacity"))
+    assert_decodes_to(read_splats(theirs), expected, ".spz", means=1e-5)
+    assert "opacity above 1" in caplog.text
+
+
 def test_a_palette_in_groups_gives_each_gaussian_its_own_entry(tmp_path, monkeypatch):
     monkeypatch.setattr("splat_densify.data.splats.sog.palette._WORK", 1e5)
     monkeypatch.setattr("splat_densify.data.splats.sog.palette._LARGEST_SET", 300)
@@ -163,6 +178,8 @@ def test_it_reads_the_same_unpacked_and_zipped_again(tmp_path, parts, read):
     expected = read(zipped(parts))
     finder = {"__MACOSX/._meta.json": b"\0"}
     assert_same(read(zipped(parts | finder, "my scene/", zipfile.ZIP_DEFLATED)), expected)
+    respelt = read(zipped(with_meta(parts, count=20.0, comments=["splat-densify\xa0background 1 2 3"])))
+    assert_same(respelt, replace(expected, background=(1, 2, 3)))
     for name, data in parts.items():
         (tmp_path / name).write_bytes(data)
     assert_same(read_splats(tmp_path), expected)

@@ -1,4 +1,4 @@
-"""What the comments in a file's header say about its Gaussians: a PLY's, or those of the gzip in an SPZ."""
+"""What the comments in a file's header say about its Gaussians: a PLY's, a SOG's or an SPZ's."""
 
 import math
 import re
@@ -38,6 +38,7 @@ def comments_for(splats: Splats) -> list[str]:
 
 def with_comments(splats: Splats, path: Path, comments: Sequence[str]) -> Splats:
     """`splats` with what the comments of their file record."""
+    comments = [" ".join(comment.split()) for comment in comments]
     return replace(
         splats,
         offset=_offset(path, comments),
@@ -51,7 +52,7 @@ def with_comments(splats: Splats, path: Path, comments: Sequence[str]) -> Splats
 
 def _antialiased(comments: Sequence[str]) -> bool:
     """Whether the last comment on the render mode says that the model was trained with anti-aliasing."""
-    modes = [match[1] or match[2] for text in comments if (match := _RENDER_MODE.fullmatch(text.strip()))]
+    modes = [match[1] or match[2] for text in comments if (match := _RENDER_MODE.fullmatch(text))]
     return bool(modes) and modes[-1].lower() in ("mip", "1")
 
 

@@ -95,4 +95,9 @@ def _splat_vertices(path: Path, ply: PlyData) -> np.ndarray:
         )
     if set(_SCALES) - names == {"scale_2"}:
         raise InputError(f"{path} holds 2D Gaussians (two scales each). Only 3D Gaussians can be read.")
+    if "opacity_linear" in names and "opacity" not in names:
+        raise InputError(
+            f"{path} holds opacities that may exceed 1, as splat-transform's decimation leaves them. "
+            "Write it again with that tool's --ply-logit-opacity."
+        )
     return ply["vertex"].data

@@ -1,5 +1,6 @@
 """Reading SOG of versions 2 and 3. Version 3 has other rotations and opacities, and longer labels."""
 
+import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from splat_densify.errors import InputError
 PALETTE_ROW = 64  # entries
 FIRST_MODE = 252  # a rotation's alpha is this plus the index of the component that was left out
 
+_log = logging.getLogger(__name__)
+
+_OPAQUE = 204  # in version 3, whose alpha is the root of the opacity
 _PICTURES = ("means", 0), ("means", 1), ("quats", 0), ("scales", 0), ("sh0", 0)
 
 
@@ -32,6 +36,8 @@ def read_sog(path: Path) -> Splats:
     color_book = meta.codebook("sh0", colors)
     if meta.version == 2 and (rotations[:, 3] < FIRST_MODE).any():
         raise InputError(f"{path} has rotations of an unknown kind. {DAMAGED}")
+    if meta.version == 3 and (excess := int((colors[:, 3] > _OPAQUE).sum())):
+        _log.warning(f"{path} has {excess:,} Gaussians with an opacity above 1. They are read as 1.")
 
     def decode(rows: slice) -> Splats:
         alphas = colors[rows, 3]
@@ -39,7 +45,7 @@ def read_sog(path: Path) -> Splats:
             means=from_codes(low[rows, :3] + 256.0 * high[rows, :3], *ends),
             quats=_quats(rotations[rows], meta.version),
             log_scales=scale_book[scales[rows, :3]],
-            opacity_logits=logits_of(alphas / 255 if meta.version == 2 else (alphas / 204) ** 2),
+            opacity_logits=logits_of(alphas / 255 if meta.version == 2 else (alphas / _OPAQUE) ** 2),
             sh0=color_book[colors[rows, None, :3]],
             shN=palette[labels[rows]],
             antialiased=meta.antialiased,
@@ -111,6 +117,8 @@ class _Meta:
                 value = value.get(key) if isinstance(value, dict) else None
             else:
                 value = value[key] if isinstance(value, list) and key < len(value) else None
+        if isinstance(value, float) and value.is_integer():  # JSON has only one kind of number.
+            value = int(value)
         if type(value) is not kind:
             raise self._lacks(*keys)
         return value
