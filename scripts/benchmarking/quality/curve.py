@@ -56,8 +56,8 @@ def table(runner: Runner, scene: str, size: Flags) -> str:
 
 def _seconds(run: Metrics) -> float:
     """The processor's time if it did the work and the run was never resumed, and else the clock's."""
-    on_gpu = "peak_gpu_memory_mb" in run
-    return run["train_seconds"] if on_gpu else run.get("processor_seconds", run["train_seconds"])
+    by_clock = "peak_gpu_memory_mb" in run or "processor_seconds" not in run
+    return run["train_seconds" if by_clock else "processor_seconds"]
 
 
 def _figure(scene: str, by_count: Sequence[Point], by_length: Sequence[Point]) -> Figure:

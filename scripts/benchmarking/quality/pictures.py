@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +27,7 @@ from splat_densify.train.views import load_view
 
 STRATEGIES = ("gsplat-absgrad", "gsplat-mcmc", "score")
 _LARGEST_ERROR = 40  # of 255: the top of the error maps' scale
-_SAVING = {"dpi": 100, "pil_kwargs": {"quality": 90}}
+_SAVING: dict[str, Any] = {"dpi": 100, "pil_kwargs": {"quality": 90}}
 
 
 def main(runs: tyro.conf.Positional[Path], out: Path = Path("docs/pictures")) -> None:
