@@ -27,7 +27,7 @@ _BEYOND = 1.25  # A camera sees through a Gaussian if what it shows there lies t
 _SHARE_OF_CAMERAS, _FEWEST_CAMERAS = 0.25, 2
 _LAYERS = 4  # Thick fog hides what is behind it, until its outer layers are gone.
 _STANDS_OUT = 0.01  # squared error for each pixel's worth: more than that is a wire or a twig, and not fog
-_ALLOWED = 0.01  # the rise in the training photos' squared error: 0.04 dB
+_ALLOWED = 0.007  # the rise in the training photos' squared error: 0.03 dB
 _ALLOWED_OF_CROP = 0.05  # and this share of the error that a crop causes anyway
 
 

@@ -64,6 +64,7 @@ def trim(
     if clean_by:
         from splat_densify.present.cleaning import find_fog  # It needs torch, which is slow to load.
 
+        _log.warning("Looking for floaters and fog...")
         fog = find_fog(as_trained, clean_by, trained_from, kept)
         trimmed.keep(~fog[kept], "floaters and fog")
         if not fog.any():

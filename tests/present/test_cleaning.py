@@ -35,7 +35,7 @@ def puffs_in(splats):
 
 def test_fog_goes_and_the_surfaces_stay(cli, tiny_run, foggy, tmp_path):
     status, _, err = cli("export", foggy, tmp_path / "clean.ply", "--clean")
-    assert status == 0 and "floaters and fog" in err
+    assert status == 0 and "Gaussians: floaters and fog" in err
     sound, fogged, cleaned = map(read_splats, (tiny_run, foggy, tmp_path / "clean.ply"))
     assert (puffs_in(fogged), puffs_in(cleaned)) == (PLANTED, 0) and len(cleaned) > 0.9 * len(sound)
     photos = find_photos(tiny_run, sound)
