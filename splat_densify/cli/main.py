@@ -27,7 +27,7 @@ COMMANDS = {
     "compare": "Put the scores of several runs into one table.",
     "view": "Orbit a splat file in the browser.",
     "render": "Film a splat file along its cameras, or in an orbit.",
-    "export": "Convert a splat file to a compact format or a web page; crop and level it.",
+    "export": "Convert a splat file to a compact format or a web page; crop, level and clean it.",
     "inspect": "Show what a dataset holds, what would be used and what looks wrong.",
     "doctor": "Check this machine for CUDA and say what is missing.",
 }
