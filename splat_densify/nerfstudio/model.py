@@ -1,5 +1,6 @@
 """Splatfacto's model with our strategy. Rendering, the loss and the metrics stay nerfstudio's."""
 
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -84,6 +85,13 @@ class ScoreModel(SplatfactoModel):
         # Only training knows the run's length. Until `attach`, as in ns-eval, every SH degree is drawn.
         open_fields = (*_ROUNDS, "sh_degree_interval", "resolution_schedule")
         self.config: Any = replace(given, **dict.fromkeys(open_fields, 1))
+        if getattr(given, "strategy", "default") != "default":  # a flag of nerfstudio after 1.1.5
+            warnings.warn(
+                f"--pipeline.model.strategy {given.strategy} is ignored, and so are its penalties, because "
+                "splatfacto-score has a strategy of its own. To train with that one, use splatfacto.",
+                stacklevel=2,
+            )
+            self.config.strategy = "default"
         super().populate_modules()
         self.strategy = ScoreStrategy(
             score=None if given.score == "none" else given.score,

@@ -138,3 +138,13 @@ def test_other_settings_are_flags(data):
     assert len(result["pipeline"]["_model.gauss_params.means"]) == BUDGET
     assert result["pipeline"]["_model._extra_state"]["score_sums"] is not None
     assert result["optimizers"]["scales"]["param_groups"][0]["lr"] == 0
+
+
+@pytest.mark.slow
+@in_nerfstudio
+def test_the_mcmc_flag_is_named_and_adds_no_penalties(trained, data):
+    if "mcmc_opacity_reg" not in (trained[0] / "config.yml").read_text("utf-8"):
+        pytest.skip("the flag came after nerfstudio 1.1.5: put a checkout of it on PYTHONPATH")
+    run, said = train(data, "mcmc", "--pipeline.model.strategy mcmc --pipeline.model.mcmc-opacity-reg 100")
+    assert "strategy mcmc is ignored" in said
+    assert torch.equal(gaussians(run, "opacities"), gaussians(trained[0], "opacities"))
