@@ -76,3 +76,16 @@ def _as_in_a_shell(value: Any, hint: Any) -> Any:
             with suppress(ValueError):
                 return kinds[0](value)
     return value
+
+
+def box_corners(text: str, flag: str) -> tuple[float, ...]:
+    """The low corner and then the high one, from any two opposite corners as six numbers."""
+    try:
+        numbers = [float(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        numbers = []
+    if len(numbers) != 6 or any(map(math.isnan, numbers)):
+        raise InputError(
+            f"{flag} is {text!r}. Give auto, or two corners as six numbers: {flag}=-1,-1,-1,1,1,1"
+        )
+    return *map(min, numbers[:3], numbers[3:]), *map(max, numbers[:3], numbers[3:])

@@ -14,7 +14,7 @@ from tyro.conf import Suppress, arg
 
 from splat_densify.cli.console import duration, file_size, is_main_rank, program, say, warn
 from splat_densify.errors import InputError
-from splat_densify.present.results.line import scores_line
+from splat_densify.present.results.line import failure, scores_line
 from splat_densify.present.viewer import Address, Viewer, serve
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.events import Finished, Interrupted, Progress, Started
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from splat_densify.cli.progress import Display
 
 _NOTABLE_COMPILE_SECONDS = 5
+_FAILED = 3  # the exit status of a run that has not learned its scene
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def train_and_report(config: TrainConfig, viewer: Viewer | None = None, *, tenso
         return 128 + ending.signal
     if ending is not None:
         _summarise(ending[1])
-    return 0
+    return _FAILED if ending is not None and ending[1].metrics["failed"] else 0
 
 
 def _follow(
@@ -159,7 +160,7 @@ def _summarise(finished: Finished) -> None:
     if (metrics["compile_seconds"] or 0) >= _NOTABLE_COMPILE_SECONDS:
         say(f"Compiling the kernels took another {duration(metrics['compile_seconds'])}.")
     if metrics["psnr"] is not None:
-        say(f"Held out: {scores_line(metrics)}.", style="bold green")
+        say(f"Held out: {scores_line(metrics)}.", style="bold" if metrics["failed"] else "bold green")
         if metrics["exposure"]:
             say(f"With each photo's own exposure forgiven: PSNR {metrics['psnr_corrected']:.2f} dB.")
     say("\nWritten:")
@@ -170,6 +171,9 @@ def _summarise(finished: Finished) -> None:
         ("metrics.json", "the scores"),
     ):
         say(f"  {out / name!s:<{width}}  {file_size((out / name).stat().st_size):>8}  {purpose}")
+    if metrics["failed"]:
+        warn(f"\nThis run failed. {failure(metrics)} The report says what to try.")
+        return
     say("\nNext, orbit it, film it, or pack it as a web page or a small file:")
     for command in (
         _command("view", out),

@@ -108,6 +108,9 @@ class Blueprint:
         options: dict[str, Any] = {"alpha": tuning.rmsprop_alpha**views, "warmup": tuning.rmsprop_warmup}
         if name == "means" and tuning.axes_power:
             options |= {"own_axes": params, "axes_power": tuning.axes_power}
+            options["max_step"] = tuning.means_max_step
+        if name == "scales":
+            options["max_step"] = tuning.scales_max_step
         if name == "quats" and tuning.own_turns:
             options["own_axes"] = params
         if name in _DRIFTING:

@@ -62,6 +62,10 @@ class MethodTuning:
     own_turns: bool = True
     anchor_colors: bool = True
     drift: float = 2.5
+    # In one update, a position moves at most this multiple of its Gaussian's longest scale (along own axes
+    # only), and a log scale by at most this much. 0 is no bound.
+    means_max_step: float = 0.25
+    scales_max_step: float = 0.03
 
     # The start: the cloud's share of the budget, and each scale as a multiple of the distance to neighbours.
     start_share: UsuallyShare = 0.85
@@ -87,8 +91,11 @@ class MethodTuning:
     def for_length(cls: type[_T], views: int) -> _T:
         """A run that renders fewer views takes larger steps, slows down less, and has fewer rounds."""
         base, boost = cls(), haste_of(views) ** 0.41
+        # Below 1,500 views most rows stay young throughout, and long first steps would shake them all.
+        youth = max(haste_of(views) - 20, 0) / 40
         return replace(
             base,
+            rmsprop_warmup=base.rmsprop_warmup + 0.4 * youth,
             means_rate=base.means_rate * boost**1.25,
             means_decay=base.means_decay * boost,
             scales_rate=base.scales_rate * boost,

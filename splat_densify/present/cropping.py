@@ -8,10 +8,10 @@ import numpy as np
 
 from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
-from splat_densify.errors import InputError
 from splat_densify.present.framing import depth_ahead, frame, in_view, sample_positions
 from splat_densify.present.levelling import level_at, level_axes
 from splat_densify.train.frame import evenly_spaced
+from splat_densify.values import box_corners
 
 _SAMPLED_CAMERAS = 200
 _REACH = 1.5  # A camera captures what lies within this many times the depth of what it is aimed at.
@@ -30,15 +30,7 @@ class Box:
     @classmethod
     def typed(cls, text: str) -> "Box":
         """From the value of `--crop`."""
-        try:
-            numbers = [float(word) for word in text.replace(",", " ").split()]
-        except ValueError:
-            numbers = []
-        if len(numbers) != 6 or any(map(math.isnan, numbers)):
-            raise InputError(
-                f"--crop is {text!r}. Give auto, or two corners as six numbers: --crop=-1,-1,-1,1,1,1"
-            )
-        return cls(np.eye(3), *np.sort(np.reshape(numbers, (2, 3)), axis=0))
+        return cls(np.eye(3), *np.reshape(box_corners(text, "--crop"), (2, 3)))
 
     def flag(self) -> str:
         """`--crop` with the corners, to a thousandth of the longest side or better."""

@@ -75,13 +75,30 @@ def _depth_of_points(cameras: Sequence[Camera], points: np.ndarray) -> float | N
     return float(np.median(depths)) if depths else None
 
 
-def _depth_of_focus(cameras: Sequence[Camera], center: np.ndarray) -> float | None:
-    """The median depth of the point nearest to all optical axes, if they do meet in front of the cameras."""
-    axes = np.array([camera.world_to_camera[2, :3] for camera in cameras])
-    origins = np.array([camera.center for camera in cameras]) - center
+def aim_of(cameras: Sequence[Camera]) -> np.ndarray | None:
+    """The point nearest to all optical axes, unless these are about parallel."""
+    center = np.median([camera.center for camera in cameras], axis=0)
+    offset = _aim_from(center, cameras)
+    return None if offset is None else center + offset
+
+
+def _aim_from(center: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray | None:
+    axes, origins = _rays(center, cameras)
     across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
     if np.linalg.eigvalsh(across.mean(0))[0] < 1e-3:
         return None
-    focus = np.linalg.solve(across.sum(0), np.einsum("cij,cj->i", across, origins))
+    return np.linalg.solve(across.sum(0), np.einsum("cij,cj->i", across, origins))
+
+
+def _rays(center: np.ndarray, cameras: Sequence[Camera]) -> tuple[np.ndarray, np.ndarray]:
+    axes = np.array([camera.world_to_camera[2, :3] for camera in cameras])
+    return axes, np.array([camera.center for camera in cameras]) - center
+
+
+def _depth_of_focus(cameras: Sequence[Camera], center: np.ndarray) -> float | None:
+    """The median depth of the point nearest to all optical axes, if they do meet in front of the cameras."""
+    if (focus := _aim_from(center, cameras)) is None:
+        return None
+    axes, origins = _rays(center, cameras)
     depth = float(np.median(((focus - origins) * axes).sum(1)))
     return depth if depth > 1e-6 * np.abs(origins).max() else None

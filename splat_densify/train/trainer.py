@@ -13,6 +13,7 @@ from splat_densify.data.dataset import Dataset
 from splat_densify.data.splats import Splats
 from splat_densify.errors import InputError
 from splat_densify.optim import GradientAccumulator, ScalarScale, SHSparsity
+from splat_densify.train.focus import focus_score
 from splat_densify.train.frame import Frame, frame_of
 from splat_densify.train.model import draw, finite_rows, to_splats
 from splat_densify.train.parts import learned_parts
@@ -103,7 +104,8 @@ class Trainer:
     def build_densifier(self) -> Densifier:
         optimizers = {name: self.optimizers[name] for name in self.params}
         kind = _DENSIFIERS[self.settings.strategy]
-        return kind(self.params, optimizers, self.settings, self.extent, self.head, self.ranks)
+        focus = None if self.settings.focus is None else focus_score(self.settings.focus, self.frame)
+        return kind(self.params, optimizers, self.settings, self.extent, self.head, self.ranks, focus)
 
     @property
     def _sparsify_at(self) -> int:

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from splat_densify import ScoreStrategy
-from splat_densify.densify import Score
+from splat_densify.densify import RegionScore, Score
 from splat_densify.densify.evidence.blend import gsplat_blend_weights
 from splat_densify.densify.scores import PeakScore
 from splat_densify.errors import InputError
@@ -201,3 +201,29 @@ def test_a_score_gets_what_it_needs_and_sensitivity_unless_it_says(parent, decla
 def test_an_unknown_need_is_named(needs):
     with pytest.raises(InputError, match=r"Mine\.needs is"):
         ScoreStrategy(score=type("Mine", (Score,), {"needs": needs})())
+
+
+@pytest.mark.parametrize(
+    "score",
+    [
+        RegionScore.box((9, 9, 9), (0, -9, -9)),
+        RegionScore.ball(torch.tensor([1000.0, 0, 0]), 1000),
+        RegionScore(lambda means: (means[:, 0] > 0) * 0.3),
+    ],
+    ids=["box", "ball", "function"],
+)
+def test_a_region_gets_the_growth_and_is_spared_the_recycling(score, device):
+    model = make_model(60, device)
+    inside = model[0]["means"][:, 0] > 0
+    strategy = ScoreStrategy(budget=65, score=score, recycle=0.2, **EVERY_STEP)
+    rows = torch.tensor(
+        one_round(strategy, model, 1 + noise(model, 0), 1 + noise(model, 1))[0], device=device
+    )
+    assert (rows[inside] >= 1).all() and (rows[~inside] <= 1).all() and rows.sum() == 65
+
+
+def test_a_region_that_is_none_is_named():
+    with pytest.raises(InputError, match="three numbers"):
+        RegionScore.box((0, 0), (1, 1, 1))
+    with pytest.raises(InputError, match="radius"):
+        RegionScore.ball((0, 0, 0), -1)

@@ -39,6 +39,12 @@ def own_axes(count, drift=2.5):
     return *rmsprop((count, 3), warmup=0.4, drift=drift), axes
 
 
+def bounded_axes(count, drift=2.5):
+    """About half of the steps are longer than their bound."""
+    means, grad, state, group, axes = own_axes(count, drift)
+    return means, grad, state, group | {"max_step": 0.002}, axes
+
+
 def own_turns(count, drift=2.5):
     return *rmsprop((count, 4), warmup=0.4, drift=drift, lr=0.1), noise(count, 3, seed=8)
 

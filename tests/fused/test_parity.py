@@ -29,6 +29,8 @@ def assert_near(found, expected, tolerance=1e-5):
         *((shape, {"warmup": 0.4}) for shape in [(), (1,), (4099,), (1031, 3), (131, 15, 3), (3, 5001)]),
         *(((131, 15, 3), {name: value}) for name, value in EVERYTHING.items() if name != "warmup"),
         ((1025, 4), {}),
+        ((1025, 3), {"max_step": 0.004}),
+        ((1025, 3), {"max_step": 0.004, "drift": 2.5, "warmup": 0.4}),
         ((4099,), {"drift": 2.5, "warmup": 0.4}),
         ((33, 3), EVERYTHING | {"drift": 1.0}),
         ((131, 15, 3), EVERYTHING),
@@ -77,8 +79,12 @@ def test_rmsprop_serves_strided_tensors_or_leaves_them_alone(fused, which):
 @pytest.mark.parametrize(("count", "drift"), [(0, 2.5), (1, 2.5), (37, 0.0), (8200, 2.5)])
 @pytest.mark.parametrize(
     ("operation", "make"),
-    [(own_axes_step, inputs.own_axes), (own_turns_step, inputs.own_turns)],
-    ids=["along", "about"],
+    [
+        (own_axes_step, inputs.own_axes),
+        (own_axes_step, inputs.bounded_axes),
+        (own_turns_step, inputs.own_turns),
+    ],
+    ids=["along", "bounded", "about"],
 )
 def test_own_axes(fused, operation, make, count, drift):
     step, device = fused(operation)

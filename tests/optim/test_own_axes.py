@@ -87,3 +87,22 @@ def test_a_stale_copy_of_the_model_is_named():
     params["means"].grad = noise(9, 3)
     with pytest.raises(InputError, match="not a copy"):
         optimizer.step()
+
+
+@pytest.mark.parametrize("momentum", [0, 0.5], ids=["kernels", "torch"])
+def test_max_step_shortens_only_the_steps_that_pass_it(momentum, device):
+    moves = []
+    for bound in 0, 0.5:
+        params = {"means": noise(99, 3), "quats": noise(99, 4, seed=1), "scales": noise(99, 3, seed=2)}
+        params = {name: values.to(device).requires_grad_() for name, values in params.items()}
+        before = {name: param.detach().clone() for name, param in params.items()}
+        options = {"momentum": momentum, "warmup": 1.0, "max_step": bound}
+        for name, own in ("means", {"own_axes": params}), ("scales", {}):
+            params[name].grad = noise(99, 3, seed=3).to(device)
+            RMSprop([params[name]], 1.0, eps=0.3, **options, **own).step()
+        moves.append({name: (params[name] - before[name]).detach() for name in params})
+    free, bounded = moves
+    share = 0.5 * before["scales"].amax(1, keepdim=True).exp() / free["means"].norm(dim=1, keepdim=True)
+    assert (share < 1).any() and (share > 1).any() and (free["scales"].abs() > 0.5).any()
+    assert_close(bounded["means"], free["means"] * share.clamp(max=1))
+    assert_close(bounded["scales"], free["scales"].clamp(-0.5, 0.5))

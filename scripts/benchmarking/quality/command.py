@@ -11,7 +11,17 @@ from typing import Literal, get_args
 
 import tyro
 
-from benchmarking.quality import ablation, comparisons, curve, importance, outside, score, shrinking, unsteady
+from benchmarking.quality import (
+    ablation,
+    comparisons,
+    curve,
+    importance,
+    outside,
+    score,
+    short,
+    shrinking,
+    unsteady,
+)
 from benchmarking.runs import Runner
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
@@ -23,6 +33,8 @@ Part = Literal[
     "score",
     "threshold",
     "importance",
+    "region",
+    "short",
     "shrinking",
     "unsteady",
     "ablation",
@@ -86,6 +98,8 @@ def main(options: Options) -> None:
             "curve": lambda: curve.table(runner, options.focus, size),
             "stock-adam": lambda: comparisons.stock_adam(runner, size, seeds),
             "importance": lambda: importance.table(runner, size),
+            "region": lambda: importance.focus_table(runner, size),
+            "short": lambda: short.table(runner),
             "long": lambda: comparisons.long_run(runner, options.focus, size),
         }
         with ThreadPoolExecutor(len(parts)) as threads:

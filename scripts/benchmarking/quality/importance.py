@@ -1,12 +1,13 @@
-"""What importance masks buy. The subject is a ball around what the cameras look at most."""
+"""What importance masks and `--focus` buy. The masks mark a ball around what the cameras look at most."""
 
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarking.runs import Flags, Runner, each, markdown
+from benchmarking.runs import Flags, Metrics, Runner, each, markdown
 from splat_densify.data.dataset import Dataset, load_dataset
+from splat_densify.errors import InputError
 
 BUDGET = 5_000
 RADIUS = 0.2  # of the ball, in image widths at its median distance
@@ -45,12 +46,26 @@ def table(runner: Runner, size: Flags) -> str:
         share = _write_masks(runner.scenes[scene], masks)
         flags = size | {"budget": BUDGET, "importance": masks}
         plain, guided = each(lambda more: runner.run(scene, flags | more), [{"score": "peak"}, {}])
-        cells = (
-            f"{plain[k]:.2f} → {guided[k]:.2f} ({guided[k] - plain[k]:+.2f})"
-            for k in ("subject_psnr", "psnr")
-        )
-        return [scene, f"{share:.0%}", *cells]
+        return [scene, f"{share:.0%}", *_gains(plain, guided)]
 
     return markdown(
         ["scene", "subject's share of pixels", "PSNR on the subject", "whole image"], each(row, runner.scenes)
     )
+
+
+def focus_table(runner: Runner, size: Flags) -> str:
+    def row(scene: str) -> list[str]:
+        flags = size | {"budget": BUDGET, "focus": "auto"}
+        try:
+            plain, guided = each(lambda more: runner.run(scene, flags | more), [{"alpha": 0}, {}])
+        except InputError as error:  # such as cameras that aim at no one place
+            return [scene, str(error), ""]
+        return [scene, *_gains(plain, guided)]
+
+    return markdown(["scene", "PSNR on the subject", "whole image"], each(row, runner.scenes))
+
+
+def _gains(plain: Metrics, guided: Metrics) -> list[str]:
+    return [
+        f"{plain[k]:.2f} → {guided[k]:.2f} ({guided[k] - plain[k]:+.2f})" for k in ("subject_psnr", "psnr")
+    ]

@@ -44,7 +44,7 @@ def is_plain(
     shN: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any], anchor: Anchor
 ) -> bool:
     """Whether the kernels serve these arguments, which they do up to SH degree 3."""
-    served = 0 < shN.shape[1] <= 15 and not group["drift"]
+    served = 0 < shN.shape[1] <= 15 and not group["drift"] and not group.get("max_step")
     return served and plain.is_plain(shN, grad, state, group, *anchor)
 
 

@@ -35,6 +35,9 @@ class RMSprop(torch.optim.Optimizer):
     and once at 1, which is Adam's bias correction. Every state tensor has the parameter's rows and
     starts at zero, so that gsplat's duplicate, split, remove and relocate keep it right.
 
+    With `max_step`, no number changes by more than that in one step. Along own axes, no position moves
+    further than that multiple of its Gaussian's longest scale.
+
     A sparse gradient advances only the rows that it names.
 
     For positions [N, 3], `own_axes` is the model: a mapping that always holds the current "quats" and log
@@ -58,9 +61,11 @@ class RMSprop(torch.optim.Optimizer):
         axes_power: float = 0.5,
         drift: float = 0.0,
         drift_alpha: float = DRIFT_ALPHA,
+        max_step: float = 0.0,
     ) -> None:
         numbers = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay, "momentum": momentum}
         defaults = {**numbers, "warmup": warmup, "drift": drift, "drift_alpha": drift_alpha}
+        defaults["max_step"] = max_step
         super().__init__(params, {**_checked(defaults), "centered": bool(centered)})
         if not 0 <= axes_power <= 1:
             raise InputError(f"RMSprop's axes_power must lie in [0, 1], but is {axes_power}.")
@@ -86,12 +91,13 @@ class RMSprop(torch.optim.Optimizer):
         return super().__getstate__() | {"_rules": self._rules, "_anchoring": self._anchoring}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """`load_state_dict` ends here too. What an earlier version saved has no drift, and no rules."""
+        """`load_state_dict` ends here too. What an earlier version saved has no drift, bound or rules."""
         old = {name: state.get(name) for name in ("_own_axes", "_axes_power", "_anchor", "_anchored")}
         super().__setstate__({name: value for name, value in state.items() if name not in old})
         for group in self.defaults, *self.param_groups:
             group.setdefault("drift", 0.0)
             group.setdefault("drift_alpha", DRIFT_ALPHA)
+            group.setdefault("max_step", 0.0)
         if "_rules" not in vars(self):
             self._rules, self._anchoring = own_rules(old["_own_axes"], old["_axes_power"] or 0.0), None
             for shN, sh0 in (self, old["_anchor"]), (old["_anchored"], self):
@@ -164,7 +170,7 @@ def make_optimizers(
 
 def _checked(settings: Group) -> dict[str, float]:
     """The numeric settings as Python floats: a NumPy scalar would break `torch.load(weights_only=True)`."""
-    limits = dict.fromkeys(("lr", "eps", "weight_decay", "warmup", "drift"), math.inf)
+    limits = dict.fromkeys(("lr", "eps", "weight_decay", "warmup", "drift", "max_step"), math.inf)
     limits |= dict.fromkeys(("alpha", "momentum", "drift_alpha"), 1)
     numbers = {name: float(settings[name]) for name in limits if name in settings}
     for name, value in numbers.items():

@@ -44,14 +44,18 @@ def reference(
     if group["weight_decay"]:
         grad = grad.add(means, alpha=group["weight_decay"])
     step = torch.zeros_like(means)
-    plain.reference(step, _turned(grad, -w, xyz), state, group | {"weight_decay": 0.0})
+    plain.reference(step, _turned(grad, -w, xyz), state, group | {"weight_decay": 0.0, "max_step": 0.0})
     step *= ((axes.log_scales - axes.typical) * axes.power).exp_().clamp_(SHORTEST, LONGEST)
+    if group.get("max_step"):
+        reach = group["max_step"] * axes.log_scales.amax(1, keepdim=True).exp()
+        step *= (reach / step.norm(dim=1, keepdim=True).clamp_(min=1e-30)).clamp_(max=1)
     means += _turned(step, w, xyz)
 
 
 def _trial(step: Function, device: torch.device) -> Sequence[Tensor]:
     means, grad, state, group = plain.trial_state(device, 371, 3)
     scales = trial_values(device, 371, 3, phase=4)
+    group["max_step"] = 0.05
     step(means, grad, state, group, Axes(trial_values(device, 371, 4), 3 * scales, scales[0, 0], 0.5))
     return [means, *state.values()]
 

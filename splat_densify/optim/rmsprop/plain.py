@@ -30,15 +30,21 @@ def reference(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict
         change = (grad / deviation).mul_(group["lr"])
         drift = state["drift"].lerp_(change, blend)
         change.mul_(now).add_(drift, alpha=later)
-        param.sub_(
-            state["momentum_buffer"].mul_(group["momentum"]).add_(change) if group["momentum"] else change
-        )
+        if group["momentum"]:
+            change = state["momentum_buffer"].mul_(group["momentum"]).add_(change)
     elif group["momentum"]:
-        param.sub_(
-            state["momentum_buffer"].mul_(group["momentum"]).addcdiv_(grad, deviation, value=group["lr"])
-        )
+        change = state["momentum_buffer"].mul_(group["momentum"]).addcdiv_(grad, deviation, value=group["lr"])
+    elif group.get("max_step"):
+        change = (grad / deviation).mul_(group["lr"])
     else:
         param.addcdiv_(grad, deviation, value=-group["lr"])
+        return
+    param.sub_(change.clamp(-bound, bound) if (bound := group.get("max_step")) else change)
+
+
+def bound_of(group: dict[str, Any]) -> float:
+    """`max_step` for a kernel, to which the largest float32 means no bound."""
+    return float(group.get("max_step") or 3e38)
 
 
 def drift_weights(group: dict[str, Any]) -> tuple[float, float, float]:
@@ -74,7 +80,9 @@ def _trial(step: Function, device: torch.device) -> Sequence[Tensor]:
     """Every option at once, on more rows than one program takes."""
     param, grad, state, group = trial_state(device, 71, 15, 3)
     state["grad_avg"], state["momentum_buffer"] = (trial_values(device, 71, 15, 3, phase=p) for p in (2, 4))
-    step(param, grad, state, group | {"weight_decay": 0.1, "momentum": 0.5, "centered": True})
+    step(
+        param, grad, state, group | {"weight_decay": 0.1, "momentum": 0.5, "centered": True, "max_step": 0.2}
+    )
     return [param, *state.values()]
 
 

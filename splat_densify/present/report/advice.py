@@ -7,10 +7,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from splat_densify.present.results.line import failure
 from splat_densify.present.text import program_from_anywhere
 from splat_densify.train.config import MAX_GAUSSIANS, TrainConfig, flag
 from splat_densify.train.config.background import background_name
 from splat_densify.train.events import Finished, Started
+from splat_densify.train.focus import focus_flag
 
 NOTABLE_CORRECTION_DB = 0.5
 _OVERFIT_DB, _RISING_DB, _OUTLIER_DB = 0.5, 0.1, 3.0
@@ -52,6 +54,8 @@ class Run:
                 flags[field.name] = stored
         if background := self.started.settings.background:
             flags["background"] = background_name(background)
+        if focus := self.started.settings.focus:
+            flags["focus"] = focus_flag(focus)
         for name, value in self.given.items():
             if name == "recipe" and value is not None and Path(value).is_file():  # or it is shipped
                 flags[name] = Path(value).resolve()
@@ -61,12 +65,25 @@ class Run:
         for name, value in (flags | changes).items():
             if name not in _NOT_REPEATED and value is not None:
                 switch = getattr(TrainConfig, name, False) is False and isinstance(value, bool)
-                words += [flag(name)] * bool(value) if switch else [flag(name), str(value)]
+                if switch:
+                    words += [flag(name)] * bool(value)
+                else:  # a box may begin with a minus sign
+                    words += [f"{flag(name)}={value}"] if name == "focus" else [flag(name), str(value)]
         return _command("train", self.config["dataset"], *words)
 
 
 def advise(run: Run) -> list[Advice]:
-    """Faults come first, then ways to a better picture, then sharing."""
+    """Faults come first, then ways to a better picture, then sharing. A failed run is not for sharing."""
+    if run.finished.metrics.get("failed"):
+        check = _command("inspect", run.config["dataset"])
+        return [
+            Advice("This run failed", f"{failure(run.finished.metrics)} Check the dataset:", check),
+            Advice(
+                "Train for longer",
+                "If the dataset is sound, a longer run takes gentler steps.",
+                run.again("longer", steps=4 * run.started.settings.steps),
+            ),
+        ]
     return [*_faults(run), *_improvements(run), *_sharing(run)]
 
 

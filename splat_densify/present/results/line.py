@@ -16,3 +16,12 @@ def scores_line(metrics: Mapping[str, Any]) -> str:
     return ", ".join(
         form.format(metrics[key]) for key, form in _SHOWN.items() if metrics.get(key) is not None
     )
+
+
+def failure(metrics: Mapping[str, Any]) -> str:
+    """What to say of a run whose `failed` is true."""
+    return (
+        f"Its renders of the training photos score {metrics['fit']:+.1f} dB against one flat colour, so it "
+        "has not learned the scene. The poses may be wrong, the photos may disagree, or the rates may be too "
+        "high."
+    )

@@ -19,7 +19,7 @@ from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
 from splat_densify.train.config.background import parse_background
 from splat_densify.train.config.recipe import read_recipe
-from splat_densify.values import field_name, typed
+from splat_densify.values import box_corners, field_name, typed
 
 MAX_GAUSSIANS = 50_000_000
 
@@ -64,6 +64,8 @@ class TrainConfig(DatasetOptions, _CommonFlags):
     """The plain colour behind an object: black, white, R,G,B or hex. `auto` looks for one, `none` not."""
     exposure: ExposureFlag = "auto"
     """Learn a colour correction for each training photo. `auto` does if the photos disagree."""
+    focus: Annotated[_Auto[str], arg(metavar="auto|BOX")] = None
+    """Spend the Gaussians on a box, X0,Y0,Z0,X1,Y1,Z1. `auto` takes what the cameras aim at."""
     refine_poses: bool = False
     """Correct the training cameras' poses, and write them as a model into --out."""
     save_every: _Auto[int] = None
@@ -153,6 +155,11 @@ def _checked(config: TrainConfig) -> TrainConfig:
             raise InputError(f"{flag(name)} is {value}, but it must be from {low:,} to {high:,}.")
     if config.background != "auto":
         parse_background(config.background)
+    if config.focus is not None and config.focus != "auto":
+        box_corners(config.focus, "--focus")
+    if config.focus is not None and (config.importance or config.score not in (None, "peak")):
+        other = "--importance" if config.importance else f"--score {config.score}"
+        raise InputError(f"--focus and {other} each say where the Gaussians go. Give only one of them.")
     if config.resume and config.overwrite:
         raise InputError("--resume continues a run and --overwrite replaces it. Give only one of them.")
     return config

@@ -1,6 +1,7 @@
 """Scores of Gaussians on held-out photos, as a viewer draws them: in their file's mode and background."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.splats import Splats
+from splat_densify.densify import RegionScore
 from splat_densify.train.evaluation.metrics import METRICS, Metric, has_pixels, photo_scores
 from splat_densify.train.evaluation.solidity import solidity
+from splat_densify.train.focus import focus_score
 from splat_densify.train.frame import evenly_spaced, frame_of
 from splat_densify.train.model import draw, from_splats
 from splat_densify.train.views import View, load_view
@@ -26,11 +29,13 @@ def evaluate(
     *,
     metrics: Sequence[Metric] = METRICS,
     on_render: Callable[[Tensor, View], None] | None = None,
+    focus: Sequence[float] | None = None,
 ) -> dict[str, Any]:
     """The mean of each metric over the held-out photos, and each photo's own scores, ready for JSON.
 
     Pixels that a mask or the lens rules out do not count. Without a held-out photo, `psnr`, `ssim` and
-    `psnr_corrected` are None. `on_render` receives each render that is scored, with its view.
+    `psnr_corrected` are None. `on_render` receives each render that is scored, with its view. `focus` is
+    the box of `--focus`: the subject is then wherever the Gaussians inside it make up half of a pixel.
     """
     device = torch.device(device)
     frame = frame_of(dataset)
@@ -40,6 +45,8 @@ def evaluate(
         view = load_view(dataset, frame, index, splats.background).to(device)
         if has_pixels(view.valid):
             image = display(gaussians, view, splats.antialiased)
+            if focus is not None:
+                view = replace(view, importance=shown_of(focus_score(focus, frame), gaussians, view))
             photos[dataset.cameras[index].name] = photo_scores(image, view, metrics)
             if on_render is not None:
                 on_render(image, view)
@@ -61,6 +68,13 @@ def evaluate(
 def display(gaussians: Mapping[str, Tensor], view: View, antialiased: bool = False) -> Tensor:
     """The image [H, W, 3] that a screen would show."""
     return draw(gaussians, view, antialiased=antialiased).image.clamp(0, 1)
+
+
+@torch.no_grad()
+def shown_of(region: RegionScore, gaussians: Mapping[str, Tensor], view: View) -> Tensor:
+    """uint8 [H, W]: 255 where the Gaussians inside the region make up the whole pixel."""
+    inside = region.inside(gaussians["means"]).float()[:, None]
+    return (draw(gaussians, view, colors=inside).image[..., 0].clamp(0, 1) * 255).round().byte()
 
 
 def _means(

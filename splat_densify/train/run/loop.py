@@ -15,7 +15,9 @@ from splat_densify.kernels.threads import reserve_cores
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.device import choose_device
 from splat_densify.train.evaluation import METRICS, Metric, evaluate, lpips_metric
+from splat_densify.train.evaluation.fit import FEWEST_JUDGED_STEPS, LEAST_FIT_DB, fit
 from splat_densify.train.events import Event, Finished, Interrupted, Saved, Started
+from splat_densify.train.frame import evenly_spaced
 from splat_densify.train.memory import is_out_of_memory
 from splat_densify.train.parts.corrections import Poses
 from splat_densify.train.ranks import Ranks
@@ -34,6 +36,7 @@ _SECONDS_BETWEEN_SAVES = 120
 _PROGRESS_LINES = 200
 _MOST_UPDATES_UNLOGGED = 25
 _PSNR_PROBES = 20
+_JUDGED_PHOTOS = 8
 
 
 def train(config: TrainConfig) -> Generator[Event, None, None]:
@@ -185,10 +188,19 @@ class _Run:
         elif self.plan.poses:
             self.folder.write_model(dataset, {i: dataset.cameras[i].world_to_camera for i in dataset.train})
         memory = journal.peak_memory()  # of training, and not of LPIPS's network
-        scores = evaluate(splats, trainer.dataset, trainer.device, metrics=self._metrics(trainer.device))
+        scores = evaluate(
+            splats,
+            trainer.dataset,
+            trainer.device,
+            metrics=self._metrics(trainer.device),
+            focus=self.settings.focus,
+        )
         photos = scores.pop("photos")
+        gain = fit(trainer.gaussians(), map(trainer.view, evenly_spaced(dataset.train, _JUDGED_PHOTOS)))
         metrics = {
             **scores,
+            "fit": gain,
+            "failed": trainer.steps_done >= FEWEST_JUDGED_STEPS and gain is not None and gain < LEAST_FIT_DB,
             "peak_gaussians": trainer.densifier.peak,
             "dropped_gaussians": trainer.count - len(splats),
             "non_finite_gaussians": trainer.densifier.state.get("non_finite", 0),

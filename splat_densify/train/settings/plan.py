@@ -11,11 +11,12 @@ from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
 from splat_densify.train.config import TrainConfig, flag
 from splat_densify.train.config.background import background_name, parse_background
+from splat_densify.train.focus import focus_flag
 from splat_densify.train.ranks import Ranks
 from splat_densify.train.settings.resolving import Settings, explain, resolve
 from splat_densify.train.settings.tuning import Tuning
 from splat_densify.train.start.poses import PosesByName, refined_poses
-from splat_densify.values import typed_table
+from splat_densify.values import box_corners, typed_table
 
 _FOLDERS = ("model", "masks", "importance")
 _CHOICES = tuple(f.name for f in fields(DatasetOptions) if f.name not in (*_FOLDERS, "max_size"))
@@ -131,6 +132,11 @@ def _refuse_conflicts(config: TrainConfig, settings: Settings, options: dict[str
     }
     if "background" in given:
         given["background"] = background_name(parse_background(given["background"]))
+    stored["focus"] = settings.focus and focus_flag(settings.focus)
+    if "focus" in given and given["focus"] is not None:
+        given["focus"] = focus_flag(box_corners(given["focus"], "--focus"))
+    elif config.focus == "auto" and settings.focus is None:
+        given["focus"] = "auto"
     if settings.init is not None:
         given.pop("init", None)
     asked = [(flag(name), value, stored[name]) for name, value in given.items() if name in stored]

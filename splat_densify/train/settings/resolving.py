@@ -12,12 +12,13 @@ from splat_densify.data.background import plain_background
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.exposure import UNSTEADY, exposure_spread
 from splat_densify.data.splats import Splats
-from splat_densify.densify import ScoreStrategy
+from splat_densify.densify import RegionScore, ScoreStrategy
 from splat_densify.densify.scores import NAMED_SCORES
 from splat_densify.errors import InputError
 from splat_densify.method import Method
 from splat_densify.train.config import ScoreFlag, StrategyName, TrainConfig, flag
 from splat_densify.train.config.background import Color, background_name, parse_background
+from splat_densify.train.focus import focus_box, focus_flag
 from splat_densify.train.memory import most_gaussians, total_bytes
 from splat_densify.train.settings.tuning import Tuning, tuning_for
 from splat_densify.train.start.init import check_init, read_init
@@ -64,6 +65,8 @@ class Settings:
     tuning: Tuning
     strategy_fields: dict[str, Any]
     """The fields of `ScoreStrategy` that neither a flag nor `tuning` sets."""
+    focus: tuple[float, ...] | None = None
+    """The box of `focus.py`."""
 
     @property
     def updates(self) -> int:
@@ -146,6 +149,7 @@ def resolve(
             plain=background is not None,
         ),
         strategy_fields={name: strategy[name] for name in stored_strategy_fields()},
+        focus=None if config.focus is None else focus_box(config.focus, dataset),
     )
 
 
@@ -177,6 +181,10 @@ def explain(config: TrainConfig, settings: Settings, dataset: Dataset) -> list[s
         notes.append(f"--strategy {settings.strategy} does not use {', '.join(idle)}.")
     if config.importance and (settings.strategy, settings.score) != ("score", "importance"):
         notes.append("With this strategy and score, --importance only measures the subject's PSNR.")
+    if config.focus == "auto" and settings.focus is not None:
+        notes.append(f"The cameras aim at one place, so the run has --focus={focus_flag(settings.focus)}")
+    if config.focus is not None and settings.strategy != "score":
+        notes.append("With this strategy, --focus only measures the subject's PSNR.")
     if config.init and config.budget and settings.strategy in ("gsplat-default", "gsplat-absgrad"):
         notes.append(
             f"--strategy {settings.strategy} has no limit on the count, so with --init it does not use "
@@ -255,7 +263,7 @@ def _score_strategy(config: TrainConfig, budget: int) -> dict[str, Any]:
     values |= given
     score = None if values["score"] == "none" else values["score"]
     if values["alpha"] is None:
-        values["alpha"] = NAMED_SCORES[score].alpha
+        values["alpha"] = (NAMED_SCORES[score] if config.focus is None else RegionScore).alpha
     return values | {"score": score or "none"}
 
 

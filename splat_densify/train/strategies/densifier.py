@@ -9,7 +9,7 @@ from torch.nn import Parameter
 from torch.optim import Optimizer
 
 from splat_densify.choices import pixel_map_of
-from splat_densify.densify import ScoreStrategy
+from splat_densify.densify import Score, ScoreStrategy
 from splat_densify.densify.state import SUMS
 from splat_densify.optim import ScalarScale
 from splat_densify.render import blend_weights
@@ -28,6 +28,7 @@ class Densifier:
     extent: float
     head: ScalarScale | None
     ranks: Ranks
+    focus: Score | None = None
     absgrad: bool = field(default=False, init=False)
     state: dict[str, Any] = field(default_factory=dict, init=False)
 
@@ -77,7 +78,7 @@ class ScoreDensifier(Densifier):
             budget=settings.budget,
             scaler=settings.scaler,
             alpha=settings.alpha,
-            score=None if settings.score == "none" else settings.score,
+            score=self.focus or (None if settings.score == "none" else settings.score),
             split=settings.split,
             recycle=settings.recycle,
             backdrop=settings.tuning.backdrop,

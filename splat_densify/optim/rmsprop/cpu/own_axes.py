@@ -24,13 +24,13 @@ def step(means: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str,
     if not is_plain(means, grad, state, group, *axes[:3]):
         return NotImplemented
     shapes = axes.quats.numpy(), axes.log_scales.numpy(), float(axes.typical), float(axes.power)
-    return _run(_step, means, grad, state, group, *shapes)
+    return _run(_step, means, grad, state, group, *shapes, float(group.get("max_step", 0)))
 
 
 def turn(
     quats: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any], log_scales: Tensor
 ) -> Any:
-    if not is_plain(quats, grad, state, group, log_scales):
+    if group.get("max_step") or not is_plain(quats, grad, state, group, log_scales):
         return NotImplemented
     return _run(_turn, quats, grad, state, group, log_scales.numpy())
 
@@ -86,10 +86,21 @@ def _length(log_scale: Lanes, typical: float, power: float) -> Lanes:
     return exp2(clamp(exponent, spread(_LOG2_SHORTEST), spread(_LOG2_LONGEST)))
 
 
+@inline
+def _longest(s: Lanes, t: Lanes, u: Lanes) -> Lanes:
+    return exp2(clamp(maximum(s, maximum(t, u)) * (1 / math.log(2)), spread(-100.0), spread(100.0)))
+
+
+@inline
+def _within(step: Any, reach: Lanes) -> Any:
+    share = reach / maximum(reach, sqrt(step[0] * step[0] + step[1] * step[1] + step[2] * step[2]))
+    return step[0] * share, step[1] * share, step[2] * share
+
+
 @kernel
 def _step(
     counter: Any, means: Any, grads: Any, squares: Any, drifts: Any, ages: Any, table: Any, settings: Any,
-    quats: Any, scales: Any, typical: float, power: float,
+    quats: Any, scales: Any, typical: float, power: float, max_step: float,
 ) -> None:  # fmt: skip
     mode = flush_denormals()
     for task in tasks(counter, -(-len(means) // _TASK)):
@@ -111,6 +122,8 @@ def _step(
                 b * _length(t, typical, power),
                 c * _length(u, typical, power),
             )
+            if max_step:
+                own = _within(own, max_step * _longest(s, t, u))
             mean, change = load_rows(means, i, count, 3), _turned(own, w, x, y, z)
             store_rows(means, i, count, (mean[0] - change[0], mean[1] - change[1], mean[2] - change[2]))
     restore_denormals(mode)

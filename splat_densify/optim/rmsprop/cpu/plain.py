@@ -17,7 +17,7 @@ from splat_densify.kernels.jit import flush_denormals, inline, kernel, restore_d
 from splat_densify.kernels.memory import scratch, store
 from splat_densify.kernels.simd import LANES, spread
 from splat_densify.kernels.threads import parallel
-from splat_densify.optim.rmsprop.plain import drift_weights
+from splat_densify.optim.rmsprop.plain import bound_of, drift_weights
 from splat_densify.optim.rmsprop.warmup import warmup_boost
 
 _TASK = 4096  # floats: the buffer of factors stays in the L1 cache
@@ -41,6 +41,7 @@ def step(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str,
         return NotImplemented
     values, grads, squares, drifts, *ages = (tensor.numpy().ravel() for tensor in tensors)
     settings = *(float(group[name]) for name in ("lr", "alpha", "eps", "weight_decay")), *drift_weights(group)
+    settings = *settings, bound_of(group)
     threads = len(values) // (_TASK * _TASKS_PER_THREAD)
     parallel(
         _step, threads, values, grads, squares, drifts, ages[0] if ages else _NONE, boosts, width, settings
@@ -98,16 +99,23 @@ def _advance(values: Any, grads: Any, squares: Any, boosts: Any, settings: Any, 
 
 
 @inline
+def _bounded(change: float, bound: Any) -> float:
+    """A NaN stays one, so that the next round removes its Gaussian."""
+    return bound if change > bound else -bound if change < -bound else change
+
+
+@inline
 def _update(values: Any, grads: Any, squares: Any, drifts: Any, boosts: Any, settings: Any) -> None:
     now, later, blend = np.float32(settings[4]), np.float32(settings[5]), np.float32(settings[6])
+    bound = np.float32(settings[7])
     if later:
         for i in range(len(values)):
             change = _advance(values, grads, squares, boosts, settings, i)
             drifts[i] += blend * (change - drifts[i])
-            values[i] -= now * change + later * drifts[i]
+            values[i] -= _bounded(now * change + later * drifts[i], bound)
     else:
         for i in range(len(values)):
-            values[i] -= _advance(values, grads, squares, boosts, settings, i)
+            values[i] -= _bounded(_advance(values, grads, squares, boosts, settings, i), bound)
 
 
 @kernel

@@ -20,14 +20,15 @@ _BLOCK = 256
 def step(means: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any], axes: Axes) -> Any:
     if not is_plain(means, grad, state, group, *axes[:3]):
         return NotImplemented
-    _run(_step, means, grad, state, group, *axes[:3], float(axes.power), SHORTEST=SHORTEST, LONGEST=LONGEST)
+    shapes = *axes[:3], float(axes.power), float(group.get("max_step", 0))
+    _run(_step, means, grad, state, group, *shapes, SHORTEST=SHORTEST, LONGEST=LONGEST)
     return None
 
 
 def turn(
     quats: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any], log_scales: Tensor
 ) -> Any:
-    if not is_plain(quats, grad, state, group, log_scales):
+    if group.get("max_step") or not is_plain(quats, grad, state, group, log_scales):
         return NotImplemented
     _run(_turn, quats, grad, state, group, log_scales, ROUNDEST=ROUNDEST)
     return None
@@ -94,7 +95,7 @@ def _step(
     means: tl.tensor, grads: tl.tensor, squares: tl.tensor, drifts: tl.tensor, ages: tl.tensor,
     count: tl.tensor, lr: tl.tensor, alpha: tl.tensor, blend: tl.tensor, log_alpha: tl.tensor, eps: tl.tensor,
     warmup: tl.tensor, now: tl.tensor, later: tl.tensor, fresh: tl.tensor, quats: tl.tensor,
-    scales: tl.tensor, typical: tl.tensor, power: tl.tensor,
+    scales: tl.tensor, typical: tl.tensor, power: tl.tensor, max_step: tl.tensor,
     SHORTEST: tl.constexpr, LONGEST: tl.constexpr, DRIFT: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     rows = own_rows(BLOCK)
@@ -111,7 +112,10 @@ def _step(
     a *= tl.minimum(tl.maximum(tl.exp((s - middle) * power), SHORTEST), LONGEST)
     b *= tl.minimum(tl.maximum(tl.exp((t - middle) * power), SHORTEST), LONGEST)
     c *= tl.minimum(tl.maximum(tl.exp((u - middle) * power), SHORTEST), LONGEST)
-    a, b, c = _turned(a, b, c, w, x, y, z)
+    reach = max_step * tl.exp(tl.maximum(s, tl.maximum(t, u)))
+    length = tl.maximum(tl.sqrt(a * a + b * b + c * c), 1e-30)
+    share = tl.where((max_step > 0) & (length > reach), reach / length, 1.0)
+    a, b, c = _turned(a * share, b * share, c * share, w, x, y, z)
     x, y, z = _three(means + at, inside)
     tl.store(means + at, x - a, inside)
     tl.store(means + at + 1, y - b, inside)

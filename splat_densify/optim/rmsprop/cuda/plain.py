@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from splat_densify.kernels.launch import all_float32, blocks, launch, own_rows
-from splat_densify.optim.rmsprop.plain import drift_weights
+from splat_densify.optim.rmsprop.plain import bound_of, drift_weights
 from splat_densify.optim.rmsprop.warmup import log_of
 
 _BLOCK = 1024  # values that a program handles at once
@@ -46,7 +46,7 @@ def step(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str,
         blocks(count, rows),
         *(param, grad.contiguous(), squares, means, buffers, drifts, ages, count),
         *(lr, alpha, 1 - alpha, log_of(alpha), eps, decay, momentum, float(group["warmup"])),
-        *drift_weights(group),
+        *(*drift_weights(group), bound_of(group)),
         DRIFT=bool(group["drift"]),
         DECAY=bool(decay),
         CENTERED=bool(group["centered"]),
@@ -91,7 +91,7 @@ def _step(
     values: tl.tensor, grads: tl.tensor, squares: tl.tensor, means: tl.tensor, buffers: tl.tensor,
     drifts: tl.tensor, ages: tl.tensor, count: tl.tensor, lr: tl.tensor, alpha: tl.tensor, blend: tl.tensor,
     log_alpha: tl.tensor, eps: tl.tensor, decay: tl.tensor, momentum: tl.tensor, warmup: tl.tensor,
-    now: tl.tensor, later: tl.tensor, fresh: tl.tensor, DRIFT: tl.constexpr,
+    now: tl.tensor, later: tl.tensor, fresh: tl.tensor, bound: tl.tensor, DRIFT: tl.constexpr,
     DECAY: tl.constexpr, CENTERED: tl.constexpr, MOMENTUM: tl.constexpr, WARMUP: tl.constexpr,
     WIDTH: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -120,6 +120,7 @@ def _step(
         if MOMENTUM:
             change += momentum * tl.load(buffers + at, inside, 0.0)
             tl.store(buffers + at, change, inside)
+        change = tl.where(change > bound, bound, tl.where(change < -bound, -bound, change))  # NaN stays
         tl.store(squares + at, square, inside)
         tl.store(values + at, param - change, inside)
     if WARMUP:

@@ -1,0 +1,48 @@
+"""Short runs hold where large steps would wreck them, and a run that fails anyway says so."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from splat_densify.cli.main import main
+from splat_densify.data.dataset import load_dataset
+from splat_densify.method import MethodTuning
+from splat_densify.train.config import TrainConfig
+from splat_densify.train.evaluation import evaluate
+from splat_densify.train.settings import resolve
+from splat_densify.train.trainer import Trainer
+from tests.train.hard_scenes import dark_object, walk_through
+from tests.train.runs import finish, with_model
+
+UNBOUNDED = {"means_max_step": 0, "scales_max_step": 0}
+GENTLE = UNBOUNDED | {
+    name: getattr(MethodTuning, name) for name in ("means_rate", "scales_rate", "means_decay")
+}
+
+
+@pytest.mark.parametrize("scene", [walk_through, dark_object])
+def test_a_short_run_is_as_good_as_one_at_gsplats_rates(scene, tmp_path):
+    dataset = load_dataset(scene(tmp_path))
+
+    def psnr(tuning):
+        config = TrainConfig(dataset=tmp_path, out=Path(), steps=200, budget=2000, tuning=tuning)
+        return evaluate(finish(Trainer(dataset, resolve(config, dataset))).splats(), dataset)["psnr"]
+
+    assert psnr({}) > psnr(GENTLE) - 0.5 > psnr(UNBOUNDED | {"rmsprop_warmup": 0.4})
+
+
+def test_a_run_on_wrong_poses_says_that_it_failed(tmp_path, capsys):
+    def shuffled(shots):
+        return tuple(replace(shots[7 * i % len(shots)], name=shot.name) for i, shot in enumerate(shots))
+
+    sound = walk_through(tmp_path / "sound")
+    for dataset, failed in (sound, False), (with_model(sound, tmp_path / "wrong", shots=shuffled), True):
+        out = tmp_path / f"{dataset.name}-run"
+        flags = "--steps", "100", "--budget", "1000", "--device", "cpu", "--exposure", "off"
+        assert main(["train", str(dataset), "--out", str(out), *flags]) == 3 * failed
+        assert json.loads((out / "metrics.json").read_text())["failed"] is failed
+        report = (out / "report.html").read_text(encoding="utf-8")
+        assert ("This run failed" in capsys.readouterr().err) == ("This run failed" in report) == failed
+        assert ("Share it" in report) != failed
