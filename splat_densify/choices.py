@@ -24,7 +24,8 @@ SCORES = {
     "random": NamedScore("RandomScore"),
 }
 if TYPE_CHECKING:
-    ScoreName = MasklessScoreFlag = str
+    ScoreName = str
+    MasklessScoreFlag = str
 else:
     ScoreName = Literal[tuple(SCORES)]
     MasklessScoreFlag = Literal[(*(name for name in SCORES if SCORES[name].pixel_map != "mask"), "none")]
