@@ -22,8 +22,10 @@ from splat_densify.train.frame import Frame, evenly_spaced
 from splat_densify.train.model import Drawing, draw, from_splats
 from splat_densify.train.views import View
 
-_MOST_CAMERAS, _SIGHT_CAMERAS, _JUDGES = 200, 48, 8
+_MOST_CAMERAS, _JUDGES = 200, 8
+_SIGHT_CAMERAS, _SIGHT_VALUES = (16, 48), 48_000_000  # Millions of Gaussians get fewer cameras.
 _LONGEST_SIDE, _SIGHT_SIDE = 1280, 400
+_SAMPLE = 1000
 
 
 class Studio:
@@ -32,7 +34,7 @@ class Studio:
         self._splats, self._device = splats, device
         self._cameras: list[Camera] = evenly_spaced(cameras, _MOST_CAMERAS)
         eyes = np.array([camera.center for camera in self._cameras])
-        points = splats.means[:: len(splats) // 1000 + 1] + splats.offset
+        points = splats.means[:: len(splats) // _SAMPLE + 1] + splats.offset
         unit = float(np.quantile(np.linalg.norm(points[:, None] - eyes, axis=2), 0.25)) or 1.0
         self._frame = Frame(tuple(np.median(eyes, axis=0).tolist()), unit, 1.0)
         self._pictures: dict[int, Tensor] = {}
@@ -89,11 +91,13 @@ class Studio:
     @torch.no_grad()
     def sight(self, splats: Splats) -> Sight:
         tensors = self.tensors(splats.with_sh_degree(0))
-        chosen = evenly_spaced(range(len(self._cameras)), _SIGHT_CAMERAS)
+        count = int(np.clip(_SIGHT_VALUES // len(splats), *_SIGHT_CAMERAS))
+        chosen = evenly_spaced(range(len(self._cameras)), count)
         pixels = np.empty((len(splats), len(chosen)), np.float16)
         for column, index in zip(pixels.T, chosen, strict=True):
             _, alpha, info = self.draw(tensors, index, _SIGHT_SIDE)
             column[:] = blend_weights(info, torch.ones_like(alpha))[:, 0].clamp(max=6e4).cpu().numpy()
+            del info  # before the next is made
         return Sight(np.array([self._cameras[index].center for index in chosen]) - splats.offset, pixels)
 
     def worth(self, splats: Splats, cameras: Sequence[int]) -> np.ndarray:
@@ -116,6 +120,5 @@ def encode_seen_sog(file: BinaryIO, splats: Splats, rows: np.ndarray, *, cameras
     """A SOG whose palette is fitted to what the cameras see."""
     if not splats.shN.any():
         return encode_sog(file, splats, rows)
-    plain = splats.with_sh_degree(0)
-    sight = Studio(plain.select(rows), cameras, torch.device("cpu")).sight(plain)
-    return encode_sog(file, splats, rows, sight)
+    sample = splats.select(rows[:: len(rows) // _SAMPLE + 1])  # enough to measure the scene by
+    return encode_sog(file, splats, rows, Studio(sample, cameras, torch.device("cpu")).sight(splats))
