@@ -29,6 +29,7 @@ _log = logging.getLogger(__name__)
 
 _COARSENESSES = 8, 4, 2, 1
 _TRIAL_STEPS, _LAST_STEPS = 100, 500
+_HANDICAP = 0.3  # dB by which a higher degree must win a trial: a lower one gains more from long tuning
 _MARGIN = 0.997  # so that the search does not creep up on the limit
 
 
@@ -109,9 +110,10 @@ class _Search:
         for setting in self.settings:
             attempt = self._fitted(kept, setting)
             kept = attempt.splats
-            if setting.degree < kept.sh_degree:
+            by_degree = self.settings[0].degree != self.settings[-1].degree
+            if by_degree:
                 attempt = self._retuned(attempt, _TRIAL_STEPS)
-            if (likeness := self._likeness(attempt)) < record:
+            if (likeness := self._likeness(attempt)) < record + by_degree * _HANDICAP:
                 break
             best, record = attempt, likeness
         assert best is not None
