@@ -72,3 +72,9 @@ def test_gsplats_kernels_refuse_host_tensors(gpu):
     means, quats = torch.ones(1, 3, device=gpu), torch.ones(1, 4, device=gpu)
     with pytest.raises(RuntimeError, match=r"must be a CUDA tensor|got cuda and cpu"):
         gsplat.fully_fused_projection(means, None, quats, means, *cameras(1, "cpu"), 8, 8)
+
+
+def test_a_checkpoint_loads_onto_the_device_that_is_asked_for(gpu, tmp_path):
+    torch.save(torch.ones(3), tmp_path / "ones.pt")
+    for device in ("cpu", gpu):
+        assert torch.load(tmp_path / "ones.pt", map_location=device).is_cuda == (device == gpu)

@@ -30,6 +30,14 @@ def mark(value: T) -> T:
     return value
 
 
+def restore(storage: Any, location: str) -> Any:
+    """For `torch.load`: the storage on the GPU, or None if it is to go elsewhere."""
+    if not location.startswith("cuda"):
+        return None
+    setattr(storage, _MARK, True)
+    return storage
+
+
 def _storage(tensor: Tensor) -> torch.UntypedStorage:
     with torch._C.DisableTorchFunction():
         if not tensor.is_sparse:

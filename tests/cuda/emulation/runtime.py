@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from tests.cuda.emulation.device import Generator
+from tests.cuda.emulation.memory import restore
 
 NAME = "(emulated on the host)"
 MEMORY = 24 << 30
@@ -48,6 +49,7 @@ def pretend_runtime() -> None:
     _replace(torch.version, cuda="12.8")
     _replace(torch, Generator=Generator)
     _replace(torch.Tensor, pin_memory=lambda tensor: tensor)
+    torch.serialization.register_package(0, lambda storage: None, restore)  # 0 comes before torch's own
     _replace(dist, init_process_group=_over_gloo(dist.init_process_group))
 
 
