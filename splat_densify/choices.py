@@ -25,9 +25,11 @@ SCORES = {
 }
 if TYPE_CHECKING:
     ScoreName = str
+    ScoreFlag = str
     MasklessScoreFlag = str
 else:
     ScoreName = Literal[tuple(SCORES)]
+    ScoreFlag = Literal[ScoreName, "none"]  # the strategy's own field takes None for "none"
     MasklessScoreFlag = Literal[(*(name for name in SCORES if SCORES[name].pixel_map != "mask"), "none")]
 
 

@@ -41,7 +41,7 @@ class Rates:
 
     def __init__(self, curve: Curve, name: str, group: Group) -> None:
         self.curve, self._name = curve, name
-        self._fixed = {key: group[key] for key in ("momentum", "betas") if key in group}
+        self._fixed: Group = {key: group[key] for key in ("momentum", "betas") if key in group}
         self._by_hand = 1.0
         self._written = self._unlowered = self._full = curve(0)
         self._warned = False

@@ -12,7 +12,7 @@ from splat_densify.choices import (
     OptimizerName,
     ScalerName,
     ScheduleName,
-    ScoreName,
+    ScoreFlag,
     SplitName,
 )
 from splat_densify.data.options import DatasetOptions
@@ -25,7 +25,6 @@ MAX_GAUSSIANS = 50_000_000
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 StrategyName = Literal["score", "gsplat-default", "gsplat-absgrad", "gsplat-mcmc", "none"]
-ScoreFlag = Literal[ScoreName, "none"]  # the strategy's own field takes None for "none"
 ExposureFlag = Literal["auto", "on", "off"]
 
 _T = TypeVar("_T")
