@@ -4,7 +4,7 @@ Points in time are shares of the run. Lengths are shares of the scene's extent. 
 `train.settings.upgrade.OLD_VALUES`, so that older checkpoints resume as they began.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from splat_densify.method.ranges import (
@@ -64,8 +64,8 @@ class MethodTuning:
     drift: float = 2.5
     # In one update, a position moves at most this multiple of its Gaussian's longest scale (along own axes
     # only), and a log scale by at most this much. 0 is no bound.
-    means_max_step: float = 0.25
-    scales_max_step: float = 0.03
+    means_max_step: float = field(default=0.25, kw_only=True)
+    scales_max_step: float = field(default=0.03, kw_only=True)
 
     # The start: the cloud's share of the budget, and each scale as a multiple of the distance to neighbours.
     start_share: UsuallyShare = 0.85
