@@ -115,7 +115,9 @@ def test_any_size_and_degenerate_splats(count, cameras, width, height, seed, deg
     for index, oddity in enumerate(oddities):
         name, value = DEGENERATE[oddity]
         arguments[name][index // 2 % count] = torch.tensor(value)
-    compare(arguments, packed, sh_degree=degree, near_plane=0.2, tolerance=3e-3)
+    # The determinant of a needle's screen covariance is a difference that loses most of float32's digits.
+    tolerance = 1e-2 if "needle" in oddities else 3e-3
+    compare(arguments, packed, sh_degree=degree, near_plane=0.2, tolerance=tolerance)
 
 
 @pytest.mark.parametrize("packed", [False, True])

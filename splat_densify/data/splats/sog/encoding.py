@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from splat_densify import __version__
 from splat_densify.data.splats.arrays import Splats, block_slices
 from splat_densify.data.splats.comments import comments_for
 from splat_densify.data.splats.losses import Losses
@@ -43,7 +42,7 @@ def encode_sog(
     plain = Splats.joined(len(plain), map(_least_turned, plain.blocks()))
     meta: dict[str, Any] = {
         "version": 2,
-        "asset": {"generator": f"splat-densify {__version__}"},
+        "asset": {"generator": "splat-densify"},
         "count": len(rows),
     }
     if splats.antialiased:
