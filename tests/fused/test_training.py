@@ -20,6 +20,7 @@ def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch)
     write_demo_dataset(tmp_path / "demo", size=16, views=9)
     dataset = load_dataset(tmp_path / "demo")
     rates = {f"{name}_rate": 0 for name in ("means", "scales", "quats", "opacities", "sh0", "shN", "head")}
+    rates["sh0_rate"] = 1e-20  # at zero, shN would not take its anchored step
     config = TrainConfig(
         dataset=dataset.root,
         out=Path(),

@@ -121,7 +121,7 @@ def test_a_resumed_run_keeps_learning_and_ends_where_it_would_have(trained, data
     assert len(gaussians(run, "means")) == BUDGET
     assert not torch.equal(gaussians(run, "means"), gaussians(whole, "means", step))
     ours, theirs = saved(run), saved(whole)
-    for key in ("schedule", "average"):
+    for key in ("done", "extent", "rates"):
         assert ours["optimizers"]["means"]["method"][key] == theirs["optimizers"]["means"]["method"][key]
     states = [one["pipeline"]["_model._extra_state"] for one in (ours, theirs)]
     assert states[0]["start_count"] == states[1]["start_count"]
