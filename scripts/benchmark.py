@@ -10,10 +10,11 @@ from splat_densify.errors import InputError
 
 # For each part, its module in `benchmarking`, which is imported only when it runs, and what it measures.
 PARTS = {
+    "regimes": ("regimes.command", "quality and time in standard, few-photo, short and full-size runs"),
     "quality": ("quality.command", "held-out quality against gsplat's strategies, at equal count"),
     "pictures": ("quality.pictures", "the pictures of the manual's walk-through"),
     "hosts": ("hosts.command", "held-out quality in gsplat's own trainer, with the manual's edits"),
-    "speed": ("speed.step", "a training step on the CPU"),
+    "speed": ("speed.command", "a training step on the CPU"),
     "strategy": ("speed.strategy", "the strategy's hooks and rounds, beside DefaultStrategy's"),
     "gpu": ("gpu.command", "a training step and a whole run on CUDA, beside plain gsplat's"),
     "prepare": ("data.prepare", "the time that `prepare` takes, and the quality of its poses"),

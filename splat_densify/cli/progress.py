@@ -74,6 +74,7 @@ class PlainDisplay:
         self._spoke = time.monotonic()
 
     def activity(self, text: str) -> None:
+        self._tenth = 0
         say(f"{text}...")
 
     def progress(self, status: Status) -> None:

@@ -98,10 +98,19 @@ def _follow(
     from splat_densify.present.results.tensorboard import TensorBoardLog
     from splat_densify.train.run import train
 
+    matched = Status(1, None, unit="photo")
+
+    def on_stereo(done: int, total: int) -> None:
+        if done == 1:
+            say("Matching the photos for more start points.")
+        matched.steps = total
+        matched.reach(done, time.monotonic())
+        display.progress(matched)
+
     ending: tuple[Started, Finished] | Interrupted | None = None
     with ExitStack() as stack:
         log = stack.enter_context(closing(TensorBoardLog())) if tensorboard and is_main_rank() else None
-        for event in stack.enter_context(closing(train(config))):
+        for event in stack.enter_context(closing(train(config, on_stereo))):
             if log:
                 log(event)
             match event:

@@ -33,3 +33,4 @@ class Policy(NamedTuple):
     grow_scale2d: float  # infinite from refine_scale2d_stop_iter on
     prune_scale2d: float  # likewise
     closing: bool = False  # the run is about to end, so a model above the budget must shrink to it at once
+    spatial_order: bool = False

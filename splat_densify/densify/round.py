@@ -18,6 +18,7 @@ from torch import Tensor
 from splat_densify.densify.host import Params
 from splat_densify.densify.policy import Policy
 from splat_densify.densify.rows.edit import Edit
+from splat_densify.densify.rows.ordering import spatial_order
 from splat_densify.densify.scores import relative_scores, threshold_factors
 from splat_densify.densify.statistics import Context, Statistics
 from splat_densify.densify.steps.backdrop import backdrop_size, make_backdrop, unused_backdrop
@@ -91,6 +92,12 @@ def plan(policy: Policy, stats: Statistics, context: Context, params: Params) ->
         insert=make_backdrop(policy, stats, context, params["means"], alive, inserted) if inserted else None,
         update={} if faded is None else {"opacities": faded},
     )
+    if policy.spatial_order:  # a child lies beside its parent
+        positions = params["means"][edit.origin]
+        if edit.insert is not None:
+            end = len(edit.kept) + len(edit.copied)
+            positions[end - len(edit.insert.template) : end] = edit.insert.values["means"]
+        edit = replace(edit, order=spread.agree(spatial_order(positions)))
     return edit, RoundRecord(
         step=stats.step,
         count=len(edit.origin),
@@ -100,6 +107,6 @@ def plan(policy: Policy, stats: Statistics, context: Context, params: Params) ->
         non_finite=int(stats.broken.count_nonzero()),
         added_positions=params["means"][edit.clone | edit.split],
         recycled_positions=params["means"][recycled],
-        score=score[edit.origin],
-        threshold=factor[edit.origin] * policy.grow_grad2d,
+        score=score[edit.arranged],
+        threshold=factor[edit.arranged] * policy.grow_grad2d,
     )

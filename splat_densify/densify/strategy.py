@@ -99,6 +99,8 @@ class ScoreStrategy(DefaultStrategy):
     """Whether the run starts from a trained model, which is shrunk where a start cloud would be thinned."""
     solid: bool = True
     """Remove the backdrop where it lies behind the scene, which would otherwise stay see-through."""
+    spatial_order: bool = False
+    """Let each round sort the rows by position, which makes kernels faster. No row keeps its place."""
 
     def __post_init__(self) -> None:
         if self.ranks == "sharded":
@@ -107,7 +109,8 @@ class ScoreStrategy(DefaultStrategy):
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         """A strategy that an earlier version pickled gets, for each newer field, what keeps its ways."""
-        self.__dict__.update({"max_steps": None, "sampling": 0.0, "trained": False, "solid": False, **stored})
+        old = {"max_steps": None, "sampling": 0.0, "trained": False, "solid": False, "spatial_order": False}
+        self.__dict__.update(old | stored)
 
     def initialize_state(
         self,
@@ -334,6 +337,10 @@ class ScoreStrategy(DefaultStrategy):
         self.sync_ranks(params, state)
         policy, spread = self._policy(step), self._spread(params, state)
         check_room(params, state, self.budget, spread)
+        if self.spatial_order and scene is not None:
+            raise InputError(
+                "gsplat's scene cannot be told of a new order of its rows. Turn spatial_order off."
+            )
         stats = read_statistics(params, state, step, spread, self.refine_scale2d_stop_iter)
         if "start_count" not in state:
             found = find_backdrop(policy, stats, params["means"], state["scene_scale"])
@@ -383,6 +390,7 @@ class ScoreStrategy(DefaultStrategy):
             grow_scale2d=self.grow_scale2d if on_screen else math.inf,
             prune_scale2d=self.prune_scale2d if on_screen else math.inf,
             closing=self._is_closing(step),
+            spatial_order=self.spatial_order,
         )
 
     # The parts of the policy that every step reads.

@@ -66,7 +66,7 @@ def claim(_: Any, counter: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, args[0])
-        return builder.atomic_rmw("add", array.data, ir.IntType(64)(1), "monotonic")
+        return builder.atomic_rmw("add", array.data, ir.IntType(64)(1), "acq_rel")
 
     return types.int64(counter), emit
 
@@ -102,6 +102,20 @@ def _next_task(context: Any, builder: Any, signature: Any, args: Any, result: An
 
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 _FLUSH_TO_ZERO = 0x8040  # the FTZ and DAZ bits of MXCSR
+
+
+@intrinsic
+def watch(_: Any, board: Any, index: Any) -> Any:
+    """Rest for some cycles, and read a number of an int64 array that other threads write."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if _X86:
+            kind = ir.FunctionType(ir.VoidType(), [])
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
+        data = context.make_array(board)(context, builder, args[0]).data
+        return builder.load_atomic(builder.gep(data, [args[1]]), "acquire", 8)
+
+    return types.int64(board, types.int64), emit
 
 
 def _mxcsr(builder: Any, action: str, value: Any) -> Any:

@@ -253,3 +253,9 @@ def log2(x: Lanes) -> Lanes:
     s = (mantissa - 1.0) / (mantissa + 1.0)
     s2 = s * s
     return power + s * 2.8853900817779268 * (1.0 + s2 * (1 / 3 + s2 * (1 / 5 + s2 * (1 / 7 + s2 * (1 / 9)))))
+
+
+@inline
+def exp(x: Lanes) -> Lanes:
+    """e^x, held between 2^-120 and 2^120. It is NaN for an x that is not finite."""
+    return exp2(clamp(x * 1.4426950408889634, spread(-120.0), spread(120.0))) + (x - x)

@@ -14,7 +14,6 @@ That is why results are the same, bit for bit, on any number of threads.
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -47,22 +46,17 @@ def reserve_cores(count: int | None = None) -> Iterator[None]:
         torch.set_num_threads(before[1])
 
 
-@cache
-def _pool(workers: int, process: int) -> ThreadPoolExecutor:
-    """Keyed by process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(workers, thread_name_prefix="splat-densify")
-
-
 def parallel(kernel: Callable[..., None], tasks: int, *args: Any) -> None:
     """Call `kernel(counter, *args)` on as many threads as `tasks` tasks can use, and wait for them."""
-    counter = np.zeros(1, np.int64)
-    workers = thread_count() - 1
-    helpers = [
-        _pool(workers, os.getpid()).submit(kernel, counter, *args) for _ in range(min(workers, tasks - 1))
-    ]
-    try:
-        kernel(counter, *args)
-    finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+    if tasks < 2 or (threads := thread_count()) < 2:
+        kernel(np.zeros(1, np.int64), *args)
+    else:
+        _crew(threads - 1, os.getpid()).run(kernel, min(threads, tasks) - 1, args)
+
+
+@cache
+def _crew(helpers: int, process: int) -> Any:
+    """Keyed by process, because threads do not survive a fork."""
+    from splat_densify.kernels.crew import Crew  # Numba loads only where it is used
+
+    return Crew(helpers)

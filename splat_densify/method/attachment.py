@@ -9,10 +9,9 @@ from splat_densify.densify.host import Optimizers, Params, check_params, holding
 from splat_densify.errors import InputError
 from splat_densify.method.blueprint import Blueprint
 from splat_densify.method.driving.clock import Clock
-from splat_densify.method.driving.driver import Driver
+from splat_densify.method.driving.driver import TUNED_AS, Driver
+from splat_densify.method.driving.earlier import EarlierRun
 from splat_densify.method.host_start import measure, read_cameras, restart
-
-_TUNED_AS = {"features_dc": "sh0", "features_rest": "shN"}  # nerfstudio's names
 
 
 def attach(
@@ -33,8 +32,9 @@ def attach(
         )
         return method
     check_params(params, optimizers)
+    then = method.for_earlier_run()
     if strategy.trained:
-        method = method.for_trained_start()
+        method, then = method.for_trained_start(), then.for_trained_start()
     if method.rounds.first >= method.updates > 1:
         raise InputError(
             f"With this refine_start and refine_every, the first round would follow update "
@@ -55,14 +55,16 @@ def attach(
     for name in params:
         if not params[name].requires_grad:
             continue
-        tuned = _TUNED_AS.get(name, name)
+        tuned = TUNED_AS.get(name, name)
         if hasattr(method.tuning, f"{tuned}_rate"):
             rate = method.rate(tuned, extent)
         else:
             group: Any = holding_group(optimizers[name], params[name])
             rate = float(group["lr"])
         optimizers[name] = method.build_optimizer(name, live, rate)
-        drivers[tuned] = Driver(method, name, live, optimizers[name], extent)
+        drivers[tuned] = Driver(
+            method, name, live, optimizers[name], extent, EarlierRun(method, then, strategy)
+        )
     if {"sh0", "shN"} <= drivers.keys() and method.anchor(drivers["sh0"].optimizer, drivers["shN"].optimizer):
         drivers["shN"].also_moves = drivers["sh0"]
     Clock(list(drivers.values()), method.updates)

@@ -72,6 +72,12 @@ class Blueprint:
         gentle._chosen = vars(gentle.tuning)
         return gentle
 
+    def for_earlier_run(self: _T) -> _T:
+        """With the numbers under which version 0.2.0 began a host's run. Those that were given stay."""
+        earlier, numbers = copy(self), MethodTuning._of_earlier_runs(self.updates * self.views_per_step)
+        earlier.tuning = replace(self.tuning, **numbers | self._chosen)
+        return earlier
+
     def update_at(self, share: float) -> int:
         """A share of the run as a number of updates, which is 0 only for a share of 0."""
         return max(round(share * self.updates), 1) if share > 0 else 0
@@ -83,6 +89,18 @@ class Blueprint:
         every = max(self.update_at(self.tuning.refine_every), 1)
         rounds = Rounds(start, self.update_at(self.tuning.refine_stop), every)
         return rounds._replace(stop=max(rounds.stop, rounds.first + 1))
+
+    def pooled(self, update: int) -> int:
+        """How many updates' gradients the Gaussians follow at this one, counted from 1. At 0 they wait.
+
+        No pool spans a round, and each of the last two updates closes one, since hosts save after either.
+        """
+        size = self.tuning.pooled_views // self.views_per_step if self.optimizer == "rmsprop" else 1
+        every = max(self.update_at(self.tuning.refine_every), 1)
+        if size < 2 or not self.update_at(self.tuning.pool_from) // every * every < update < self.updates:
+            return 1
+        place = (update - 1) % every % size + 1
+        return place if place == size or update % every == 0 or update == self.updates - 1 else 0
 
     def strategy_fields(self) -> dict[str, Any]:
         """The fields of `ScoreStrategy` that say when things happen."""

@@ -4,6 +4,7 @@ Points in time are shares of the run. Lengths are shares of the scene's extent. 
 `train.settings.upgrade.OLD_VALUES`, so that older checkpoints resume as they began.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -23,18 +24,22 @@ from splat_densify.method.ranges import (
 _T = TypeVar("_T", bound="MethodTuning")
 
 _TRAINED_RATES = {"means": 0.75, "scales": 0.75, "quats": 0.75, "opacities": 0.5, "sh0": 0.5, "shN": 0.5}
-_STANDARD_VIEWS = 30_000
+_STANDARD_VIEWS, _LONG_VIEWS, _POOLING_VIEWS = 30_000, 7_000, 4_000
 _FEWEST_VIEWS_A_ROUND = 10  # or an uncapped strategy splits again before the last split has helped
 
 
-def haste_of(views: int) -> float:
+def haste_of(views: float) -> float:
     """1 in a standard run or a longer one, and 15 in a run that renders 2,000 views."""
     return _STANDARD_VIEWS / min(max(views, 500), _STANDARD_VIEWS)
 
 
+def _boost(views: float) -> float:
+    return haste_of(views) ** 0.41
+
+
 @dataclass(frozen=True)
 class MethodTuning:
-    """The defaults are those of a run that renders 30,000 views; `for_length` adapts them."""
+    """The defaults have gsplat's rates. A run takes its numbers from `for_length`."""
 
     # Learning rates at the start.
     means_rate: float = 1.6e-4
@@ -66,6 +71,9 @@ class MethodTuning:
     # only), and a log scale by at most this much. 0 is no bound.
     means_max_step: float = field(default=0.25, kw_only=True)
     scales_max_step: float = field(default=0.03, kw_only=True)
+    # From `pool_from` on, the Gaussians move only once for this many views, by the sum of their gradients.
+    pooled_views: PositiveInt = field(default=1, kw_only=True)
+    pool_from: Time = field(default=0.3, kw_only=True)
 
     # The start: the cloud's share of the budget, and each scale as a multiple of the distance to neighbours.
     start_share: UsuallyShare = 0.85
@@ -90,21 +98,35 @@ class MethodTuning:
     @classmethod
     def for_length(cls: type[_T], views: int) -> _T:
         """A run that renders fewer views takes larger steps, slows down less, and has fewer rounds."""
-        base, boost = cls(), haste_of(views) ** 0.41
+        base = cls()
         # Below 1,500 views most rows stay young throughout, and long first steps would shake them all.
         youth = max(haste_of(views) - 20, 0) / 40
+        # Below 300 there is hardly time to close the gaps between the start's Gaussians.
+        rush = min(max(300 - views, 0) / 200, 1)
+        # From 7,000 to 30,000 the rates stay as they are, and the rounds go on for longer instead.
+        pace = _LONG_VIEWS * max(views / _STANDARD_VIEWS, min(views / _LONG_VIEWS, 1))
+        leisure = min(max(math.log(views / _LONG_VIEWS, _STANDARD_VIEWS / _LONG_VIEWS), 0), 1)
         return replace(
             base,
+            **base._rates_for(pace),
+            start_scale=base.start_scale + 0.15 * rush,
+            scales_max_step=base.scales_max_step + 0.04 * rush,
             rmsprop_warmup=base.rmsprop_warmup + 0.4 * youth,
-            means_rate=base.means_rate * boost**1.25,
-            means_decay=base.means_decay * boost,
-            scales_rate=base.scales_rate * boost,
-            quats_rate=base.quats_rate * boost,
-            opacities_rate=base.opacities_rate * boost,
-            sh0_rate=base.sh0_rate * boost,
-            shN_rate=base.shN_rate * boost**1.6,
-            refine_every=min(base.refine_every * boost**1.4, 0.04),
+            refine_every=min(base.refine_every * _boost(views) ** 1.4, 0.04),
+            refine_stop=base.refine_stop + 0.2 * leisure,
+            rate_reset_at=base.rate_reset_at + 0.2 * leisure,
+            pooled_views=4 if views >= _POOLING_VIEWS else 1,
         ).with_spaced_rounds(views)
+
+    def _rates_for(self, views: float) -> dict[str, Any]:
+        powers = {"means_rate": 1.25, "means_decay": 1, "shN_rate": 1.6}
+        powers |= {f"{name}_rate": 1 for name in ("scales", "quats", "opacities", "sh0")}
+        return {name: getattr(self, name) * _boost(views) ** power for name, power in powers.items()}
+
+    @classmethod
+    def _of_earlier_runs(cls, views: int) -> dict[str, Any]:
+        """Where version 0.2.0 chose otherwise, apart from what an optimiser's own state holds."""
+        return cls()._rates_for(views) | {"refine_stop": 0.6, "rate_reset_at": 0.6, "pooled_views": 1}
 
     def with_spaced_rounds(self: _T, views: int) -> _T:
         """With enough views between two rounds, in a run that renders `views`."""

@@ -10,7 +10,7 @@ from functools import cache
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, pad
 
 from splat_densify.kernels.paths import Function, Operation, trial_values
 from splat_densify.render.window import C1, C2, RADIUS, WINDOW
@@ -66,16 +66,22 @@ def _mean_ssim(x: Tensor, y: Tensor, valid: Tensor | None) -> Tensor:
     return _mean(similarity.permute(1, 2, 0), valid)
 
 
-def reference(render: Tensor, photo: Tensor, valid: Tensor | None, ssim_weight: float) -> Tensor:
+def reference(
+    render: Tensor, photo: Tensor, valid: Tensor | None, ssim_weight: float, slope_weight: float = 0.0
+) -> Tensor:
     x, y = _as_floats(render, photo, valid)
-    return (1 - ssim_weight) * _mean((x - y).abs(), valid) + ssim_weight * (1 - _mean_ssim(x, y, valid))
+    loss = (1 - ssim_weight) * _mean((x - y).abs(), valid) + ssim_weight * (1 - _mean_ssim(x, y, valid))
+    if not slope_weight:
+        return loss
+    error = pad(x - y, (0, 0, 0, 1, 0, 1))
+    return loss + slope_weight * _mean(error[:, :-1].diff(dim=0).abs() + error[:-1].diff(dim=1).abs(), valid)
 
 
 def _trial(loss: Function, device: torch.device) -> Sequence[Tensor]:
     """A masked picture of more than one patch each way."""
     photo = (trial_values(device, 19, 47, 3) * 127 + 128).to(torch.uint8)
     render = (photo / 255 + 0.2 * trial_values(device, 19, 47, 3, phase=1)).float().requires_grad_()
-    value = loss(render, photo, trial_values(device, 19, 47, phase=2) > -0.8, 0.5)
+    value = loss(render, photo, trial_values(device, 19, 47, phase=2) > -0.8, 0.5, 0.3)
     return value, *torch.autograd.grad(value, render)
 
 
@@ -89,11 +95,18 @@ l1_and_ssim = Operation(
 
 
 def photometric_loss(
-    render: Tensor, photo: Tensor, valid: Tensor | None = None, ssim_weight: float = 0.2
+    render: Tensor,
+    photo: Tensor,
+    valid: Tensor | None = None,
+    ssim_weight: float = 0.2,
+    slope_weight: float = 0.0,
 ) -> Tensor:
-    """(1 - ssim_weight) * L1 + ssim_weight * (1 - SSIM). For float32 it runs in fused kernels."""
+    """(1 - ssim_weight) * L1 + ssim_weight * (1 - SSIM). For float32 it runs in fused kernels.
+
+    `slope_weight` adds the L1 between the two pictures' slopes, from each pixel to its right and down.
+    """
     _check(render, photo, valid)
-    return l1_and_ssim(render, photo, valid, ssim_weight)
+    return l1_and_ssim(render, photo, valid, ssim_weight, slope_weight)
 
 
 def ssim(render: Tensor, photo: Tensor, valid: Tensor | None = None) -> Tensor:

@@ -16,7 +16,7 @@ from splat_densify.train.views import View
 
 # The variance, in square pixels, that is added to each projected Gaussian. The anti-aliased one is that of
 # Mip-Splatting (Yu et al., 2024), with which Brush trains the models that it marks.
-_CLASSIC_BLUR, _ANTIALIASED_BLUR = 0.3, 0.1
+CLASSIC_BLUR, _ANTIALIASED_BLUR = 0.3, 0.1
 
 
 class Drawing(NamedTuple):
@@ -67,7 +67,7 @@ def draw(
         render_mode="RGB+D" if depth else "RGB",
         absgrad=absgrad,
         rasterize_mode="antialiased" if antialiased else "classic",
-        eps2d=_ANTIALIASED_BLUR if antialiased else _CLASSIC_BLUR,
+        eps2d=_ANTIALIASED_BLUR if antialiased else CLASSIC_BLUR,
     )
     return Drawing(image.squeeze(0), alpha, info)  # unlike image[0], squeeze copies nothing in backward
 

@@ -1,6 +1,7 @@
 """Training in memory: no files, no events, no signals."""
 
 import math
+import time
 from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
@@ -12,19 +13,21 @@ from torch.nn import Parameter
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.splats import Splats
 from splat_densify.errors import InputError
-from splat_densify.optim import GradientAccumulator, ScalarScale, SHSparsity
+from splat_densify.optim import ScalarScale, SHSparsity
 from splat_densify.train.focus import focus_score
 from splat_densify.train.frame import Frame, frame_of
-from splat_densify.train.model import draw, finite_rows, to_splats
+from splat_densify.train.model import finite_rows, to_splats
 from splat_densify.train.parts import learned_parts
 from splat_densify.train.parts.learned import OpacityHead
 from splat_densify.train.ranks import ALONE, Ranks
 from splat_densify.train.settings import Settings
 from splat_densify.train.settings.upgrade import restoring
 from splat_densify.train.start import start_parameters
+from splat_densify.train.start.stereo import Report, find_seeds
 from splat_densify.train.strategies.baselines import DefaultDensifier, MCMCDensifier
 from splat_densify.train.strategies.densifier import Densifier, ScoreDensifier
 from splat_densify.train.terms import Sample, loss_terms
+from splat_densify.train.updating import choose_updating
 from splat_densify.train.views import View, ViewFeed, load_view
 
 _DENSIFIERS = {
@@ -40,7 +43,8 @@ class Trainer:
     """Call `step()` until `done`, then take `splats()`. On the CPU, do so within `reserve_cores()`.
 
     `saved` is an earlier trainer's `state_dict()`. Nothing else is needed to continue exactly: the order
-    of the photos and every random number are functions of the seed and the step.
+    of the photos and every random number are functions of the seed and the step. `on_stereo` is told how many
+    photos are matched, and how many will be, while `--stereo` fills the start.
     """
 
     def __init__(
@@ -51,6 +55,7 @@ class Trainer:
         *,
         ranks: Ranks = ALONE,
         saved: dict[str, Any] | None = None,
+        on_stereo: Report | None = None,
     ) -> None:
         self.dataset = dataset.with_max_size(settings.max_size)
         self.settings, self.ranks = settings, ranks
@@ -67,6 +72,7 @@ class Trainer:
         self.terms = loss_terms(settings.tuning, self.dataset, self.frame, self.device)
         self.updates_done = 0
 
+        self._on_stereo, self.stereo_seconds = on_stereo, 0.0
         self.parts = learned_parts(settings, self.dataset, self.frame, self.device)
         values = self.start_values() if saved is None else saved["params"]
         self.params = {name: Parameter(t.to(self.device, copy=True)) for name, t in values.items()}
@@ -85,7 +91,7 @@ class Trainer:
         self.densifier = self.build_densifier()
         chosen = 0 if self.sparsity is None else self._sparsify_at  # no mean across `sh_keep`'s choice
         self.average = method.build_average(self._learned, not_before=chosen)
-        self._accumulator = GradientAccumulator(self._learned, settings.aggregator)
+        self.updating = choose_updating(self, self._learned)
         if saved is not None:
             with restoring():
                 self._load(saved)
@@ -96,7 +102,12 @@ class Trainer:
         return next((part.module for part in self.parts if isinstance(part, OpacityHead)), None)
 
     def start_values(self) -> dict[str, Tensor]:
-        values: Mapping[str, Tensor] = start_parameters(self.dataset, self.frame, self.settings)
+        seeds, began = None, time.perf_counter()
+        if count := self.settings.stereo_seeds:
+            search = self.dataset, self.frame, count, self.settings.seed, self.device, self._on_stereo
+            seeds = self.ranks.from_first(lambda: find_seeds(*search))
+            self.stereo_seconds = time.perf_counter() - began
+        values: Mapping[str, Tensor] = start_parameters(self.dataset, self.frame, self.settings, seeds)
         for part in reversed(self.parts):
             values = part.start_values(values)
         return dict(values)
@@ -158,8 +169,8 @@ class Trainer:
         for wave in range(first, end, ranks.count):
             if wave + ranks.index < end:
                 losses.append(self._backward(self.views[wave + ranks.index]))
-            self._collect(min(ranks.count, end - wave))
-        self._update()
+            self.updating.collect(min(ranks.count, end - wave))
+        self._update(end - first)
         return sum(losses[1:], losses[0]) if losses else torch.zeros((), device=self.device)
 
     def loss(self, image: Tensor, alpha: Tensor, view: View) -> Tensor:
@@ -174,16 +185,11 @@ class Trainer:
         for part in self.parts:
             view = part.aim(view, update)
         depth_terms = [term for term in self.terms if term.needs_depth(update)]
-        image, alpha, info = draw(
-            self.gaussians(),
-            view,
-            sh_degree=self.sh_degree,
-            absgrad=watched and self.densifier.absgrad,
-            depth=bool(depth_terms),
+        image, depth, alpha, info = self.updating.draw(
+            view, bool(depth_terms), watched and self.densifier.absgrad
         )
         if watched:
             self.densifier.before_backward(update, info)
-        image, depth = image.split(3, -1) if depth_terms else (image, None)
         for part in self.parts:
             image = part.develop(image, view)
         loss = self.loss(image, alpha, view)
@@ -197,27 +203,15 @@ class Trainer:
             self.densifier.after_backward(info, image.detach(), view)
         return loss.detach()
 
-    def _collect(self, views: int) -> None:
-        """Count the views that the first `views` ranks have just rendered, and their stacked gradients."""
-        stacked = [self.params[name] for name in self._accumulator.stacked]
-        for gradients in self.ranks.gather([_gradient(param) for param in stacked])[:views]:
-            for param, gradient in zip(stacked, gradients, strict=True):
-                param.grad = gradient
-            self._accumulator.add()
-
-    def _update(self) -> None:
-        if self.ranks.count > 1:
-            apart = self._accumulator.stacked + (() if self.sh_degree else ("shN",))
-            self.ranks.sum([_gradient(param) for name, param in self._learned.items() if name not in apart])
-        self._accumulator.finish()
-        for name, optimizer in self.optimizers.items():
-            optimizer.step()
-            self._learned[name].grad = None
-            self.schedules[name].step()
+    def _update(self, views: int) -> None:
+        self.updating.update(views)
+        for schedule in self.schedules.values():
+            schedule.step()
         for part in self.parts:
             part.after_update()
         self.updates_done += 1
         self.densifier.after_update(self.updates_done)
+        self.updating.follow_rows()
         if self.sparsity is not None and self.updates_done == self._sparsify_at:
             self.sparsity.threshold()
         self.average.after_update(self.updates_done)
@@ -243,6 +237,7 @@ class Trainer:
             "frame": dict(vars(self.frame)),
             "params": {name: param.detach() for name, param in self.params.items()},
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
+            "waiting": self.updating.state_dict(),
             **{name: holder.state_dict() for name, holder in self._stateful().items()},
         }
 
@@ -250,6 +245,7 @@ class Trainer:
         self.updates_done = saved["updates_done"]
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(saved["optimizers"][name])
+        self.updating.load_state_dict(saved.get("waiting", {}))
         for name, holder in self._stateful().items():
             holder.load_state_dict(saved[name])
 
@@ -259,10 +255,3 @@ class Trainer:
         holders |= {part.name: part.module for part in self.parts}
         holders |= {f"{name}_schedule": schedule for name, schedule in self.schedules.items()}
         return holders if self.sparsity is None else holders | {"sparsity": self.sparsity}
-
-
-def _gradient(param: Tensor) -> Tensor:
-    """The gradient, or zeros if this rank had no view, as happens in a short last update."""
-    if param.grad is None:
-        param.grad = torch.zeros_like(param)
-    return param.grad

@@ -67,6 +67,7 @@ def pictures(height, width, masked=False, eight_bit=True):
         photo if eight_bit else photo / 255,
         noise(height, width, seed=2) > -0.5 if masked else None,
         0.3,
+        0.4,
     )
 
 

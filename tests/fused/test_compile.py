@@ -10,15 +10,20 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from splat_densify.densify.evidence.cover import vote
 from splat_densify.densify.evidence.view_sums import add_evidence
 from splat_densify.kernels.paths import load
 from splat_densify.optim.rmsprop.anchor import anchored_step
 from splat_densify.optim.rmsprop.own_axes import own_axes_step
 from splat_densify.optim.rmsprop.own_turns import own_turns_step
 from splat_densify.optim.rmsprop.plain import dense_step
+from splat_densify.optim.rmsprop.seen_rows import seen_rows_step
+from splat_densify.render import in_view
+from splat_densify.render.excess_depth import excess_depth
 from splat_densify.render.finite import cull
 from splat_densify.render.losses import l1_and_ssim
 from splat_densify.render.shading import shade
+from splat_densify.render.tile_lists import tile_lists
 from tests.fused import inputs
 from tests.optim.gaussians import EVERYTHING
 
@@ -42,6 +47,7 @@ CALLS = {
     ],
     cull: [inputs.splats(9), inputs.splats(9, radii=())],
 }
+CPU = torch.device("cpu")
 
 
 @pytest.fixture(params=[80, 90], ids="sm_{}".format)
@@ -62,8 +68,8 @@ def triton(request, monkeypatch):
     return triton
 
 
-def compiled_kernels(operation, monkeypatch):
-    """What the operation would launch, forward and backward, for its real arguments."""
+def compiling(module, monkeypatch):
+    """From now on `module` launches nothing. The list receives the kernels that it compiles instead."""
     from splat_densify.kernels.launch import launch
 
     kernels = []
@@ -74,7 +80,13 @@ def compiled_kernels(operation, monkeypatch):
 
         launch({(programs,): warm_up}, programs, *arguments, **options)
 
-    monkeypatch.setattr(import_module(operation.triton.partition(":")[0]), "launch", compile_only)
+    monkeypatch.setattr(import_module(module.partition(":")[0]), "launch", compile_only)
+    return kernels
+
+
+def compiled_kernels(operation, monkeypatch):
+    """What the operation would launch, forward and backward, for its real arguments."""
+    kernels = compiling(operation.triton, monkeypatch)
     for first, *rest in map(inputs.moved, CALLS[operation]):
         if operation in (l1_and_ssim, shade):
             learned = first if operation is l1_and_ssim else rest[1]
@@ -90,6 +102,45 @@ def compiled_kernels(operation, monkeypatch):
 def test_kernels_compile_without_spills_or_warnings(operation, triton, monkeypatch, tmp_path):
     kernels = compiled_kernels(operation, monkeypatch)
     assert len(kernels) >= len(CALLS[operation])
+    assert_no_spills(kernels, triton, tmp_path)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "operation", [seen_rows_step, vote, excess_depth, tile_lists], ids=lambda op: op.name
+)
+def test_the_kernels_of_a_trial_compile_without_spills(operation, triton, monkeypatch, tmp_path):
+    kernels = compiling(operation.triton, monkeypatch)
+    monkeypatch.setattr(torch, "empty_like", torch.zeros_like)  # no kernel runs, so none counts the tiles
+    operation.trial(load(operation.triton), CPU)
+    assert len(kernels) == 2
+    assert_no_spills(kernels, triton, tmp_path)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(("degree", "depth"), [(3, True), (0, False)])
+def test_the_drawers_kernels_compile_without_spills(degree, depth, triton, monkeypatch, tmp_path):
+    from splat_densify.render.cuda import drawer
+
+    kernels, model = compiling(drawer.__name__, monkeypatch), in_view.trial_model(CPU)
+    job = drawer._Job(model, in_view.trial_shot(CPU, degree, depth))
+    job.radii = torch.ones(job.count, 2, dtype=torch.int32)
+    opacities = drawer._Activate.apply(model.params["means"], model.logit_scale, job)[3]
+    drawer._Shade.apply(opacities, job.seen if depth else None, job).sum().backward()
+    assert len(kernels) == 4
+    assert_no_spills(kernels, triton, tmp_path)
+
+
+def test_neighbouring_threads_of_the_anchor_take_neighbouring_values(triton, monkeypatch):
+    """Each load or store of whole rows of harmonics has the channels, and then the harmonics, across a warp."""
+    code = compiled_kernels(anchored_step, monkeypatch)[-1].asm["ttgir"]
+    accesses = re.findall(r"tt\.(load|store) .*tensor<\d+x16x4x!tt\.ptr<f32>, (#\w+)>", code)
+    assert [kind for kind, _ in accesses] == ["load"] * 3 + ["store"] * 2
+    for _, layout in accesses:
+        assert re.search(rf"{layout} = .*threadsPerWarp = \[1, 8, 4\]", code)
+
+
+def assert_no_spills(kernels, triton, tmp_path):
     cuobjdump = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
     for kernel in kernels:
         (tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])

@@ -146,18 +146,18 @@ def test_loss(fused, size, masked, eight_bit, strided):
 
 def test_loss_without_a_valid_pixel(fused):
     loss, device = fused(l1_and_ssim)
-    render, photo, valid, weight = moved(inputs.pictures(5, 6, masked=True), device)
-    value, gradient = loss_and_gradient(loss, render, photo, valid & False, weight)
-    assert value.item() == pytest.approx(weight)
+    render, photo, valid, *weights = moved(inputs.pictures(5, 6, masked=True), device)
+    value, gradient = loss_and_gradient(loss, render, photo, valid & False, *weights)
+    assert value.item() == pytest.approx(weights[0])
     assert not gradient.any()
 
 
 @pytest.mark.parametrize("counts", [False, True])
 def test_a_nan_reaches_the_loss_unless_it_is_masked(fused, counts):
     loss, device = fused(l1_and_ssim)
-    render, photo, valid, weight = inputs.pictures(7, 8, masked=True)
+    render, photo, valid, *weights = inputs.pictures(7, 8, masked=True)
     render[3, 4, 1], valid[3, 4] = torch.nan, counts
-    value, gradient = loss_and_gradient(loss, *moved((render, photo, valid, weight), device))
+    value, gradient = loss_and_gradient(loss, *moved((render, photo, valid, *weights), device))
     assert value.isnan().item() == gradient.isnan().any().item() == counts
 
 

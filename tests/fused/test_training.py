@@ -8,14 +8,17 @@ import torch
 from splat_densify.data.dataset import load_dataset
 from splat_densify.data.demo import write_demo_dataset
 from splat_densify.kernels.paths import TRITON_SWITCH, largest_gap
+from splat_densify.render.cuda.pipeline import STAGES_ARE_KNOWN
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.operations import OPERATIONS
 from splat_densify.train.settings import resolve
 from splat_densify.train.trainer import Trainer
+from splat_densify.train.updating import RowsInView
 
 
 @pytest.mark.filterwarnings("error:.*runs in plain torch")
-def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch):
+@pytest.mark.parametrize("skip_unseen", [False, True])
+def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch, skip_unseen):
     """The rates are zero, so both see the same model; RMSprop's averages then tell the gradients."""
     write_demo_dataset(tmp_path / "demo", size=16, views=9)
     dataset = load_dataset(tmp_path / "demo")
@@ -25,8 +28,9 @@ def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch)
         dataset=dataset.root,
         out=Path(),
         steps=900,
-        budget=200,
-        tuning={"sh_degree_every": 0, "start_opacity": 0.3, "fade": 0.3, **rates},
+        budget=100,
+        stereo="off",
+        tuning={"sh_degree_every": 0, "start_opacity": 0.3, "fade": 0.3, "skip_unseen": skip_unseen, **rates},
     )
     results = {}
     for switch, kind in ("0", "torch"), ("1", "Triton"):
@@ -35,10 +39,14 @@ def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch)
             monkeypatch.setattr(operation, "paths", {})
         trainer = Trainer(dataset, resolve(config, dataset, gpu), gpu)
         trainer.params["scales"].data[:, 0] += 1  # a round Gaussian's rotation has only noise for a gradient
+        trainer.updates_done = 2  # so that the second step has the depth term
         losses = torch.stack([trainer.step() for _ in range(2)])
-        assert [[path.kind for path in each.paths.values()] for each in OPERATIONS] == [[kind]] * 8
+        assert {path.kind for each in OPERATIONS for path in each.paths.values()} == {kind}
+        assert isinstance(trainer.updating, RowsInView) == (
+            skip_unseen and kind == "Triton" and STAGES_ARE_KNOWN
+        )
         averages = [next(iter(o.state.values()))["square_avg"] for o in trainer.optimizers.values()]
         sums = [trainer.densifier.state[name] for name in ("count", "grad2d", "sensitivity", "radii")]
         results[kind] = [losses, *averages, *sums]
     assert [bool(values.any()) for values in results["torch"]] == [True] * 12
-    assert largest_gap(results["Triton"], results["torch"]) < 1e-3
+    assert largest_gap(results["Triton"], results["torch"]) < 3e-3  # rows that wait have not yet decayed

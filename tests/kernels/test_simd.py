@@ -1,3 +1,6 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from splat_densify.kernels.jit import inline, kernel, tasks
@@ -28,3 +31,17 @@ def test_exp2_and_log2_on_threads_and_to_the_last_element():
     np.testing.assert_allclose(powers[:-1], np.exp2(values.astype(np.float64)), rtol=3e-7)
     np.testing.assert_allclose(logs[:-1], values, rtol=2e-7, atol=5e-7)
     assert powers[-1] == logs[-1] == 7
+
+
+def test_helpers_that_stay_awake_or_fall_asleep_lose_no_task_and_serve_two_callers():
+    values = np.linspace(-9, 9, 40_001, dtype=np.float32)
+
+    def many(pause):
+        for turn in range(150):
+            powers, logs = np.zeros((2, len(values)), np.float32)
+            parallel(there_and_back, 3, values, powers, logs)
+            assert powers.all()
+            time.sleep(pause * (turn % 50 == 0))
+
+    with reserve_cores(3), ThreadPoolExecutor(2) as callers:
+        list(callers.map(many, (0, 0.02)))

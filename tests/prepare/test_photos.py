@@ -3,7 +3,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from splat_densify.data.capture.footage import find_footage
-from splat_densify.data.prepare.photos import copy_photos
+from splat_densify.data.prepare.photos import copy_photos, sensor_focal
 from tests.data.captures import save
 from tests.data.oracle import pycolmap
 from tests.prepare.room import view
@@ -134,3 +134,18 @@ def test_a_mask_that_does_not_fit_is_named(tmp_path):
     save(tmp_path / "in/a_mask.png", np.ones((64, 64), bool))
     stills, notes = copied(tmp_path)
     assert list(stills) == ["a.jpg"] and "a_mask.png is 64x64, which does not fit" in notes
+
+
+@pytest.mark.parametrize(
+    ("more", "share"), [({}, 2.0), ({TAG.FocalLengthIn35mmFilm: 80}, None), ({TAG.FocalLength: 0}, None)]
+)
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_photo_that_was_scaled_down_keeps_its_field_of_view(tmp_path, more, share, orientation):
+    """A sensor of 25.4 mm and 4,000 pixels, behind a lens twice as long as that."""
+    exif = Image.Exif()
+    exif[TAG.Orientation] = orientation
+    sensor = {TAG.ExifImageWidth: 4000, TAG.ExifImageHeight: 3000, TAG.FocalPlaneXResolution: 4000.0}
+    exif[ExifTags.IFD.Exif] = {**sensor, TAG.FocalPlaneResolutionUnit: 2, TAG.FocalLength: 50.8, **more}
+    save(tmp_path / "in/a.jpg", SCENE, exif=exif.tobytes())
+    copy_photos(find_footage(tmp_path / "in"), tmp_path / "out", [], lambda *_: None)
+    assert sensor_focal(tmp_path / "out/a.jpg") == (share and pytest.approx(share * max(SCENE.size)))

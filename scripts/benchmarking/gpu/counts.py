@@ -19,6 +19,8 @@ import tests.cuda.emulation as emulation
 from benchmarking.gpu.steps import PLAIN, Step
 from benchmarking.runs import markdown
 from splat_densify.kernels.paths import Path, load
+from splat_densify.render.tile_lists import Projected, tile_lists
+from splat_densify.train.evaluation.solidity import EVERY
 from splat_densify.train.operations import OPERATIONS
 
 _ALLOCATIONS = ("empty", "new_empty", "_unsafe_view", "_local_scalar_dense", "lift_fresh")
@@ -27,6 +29,17 @@ _OVERWRITES = ("copy_", "fill_", "zero_")  # they write their first tensor witho
 # The arguments that a Triton kernel both reads and writes.
 _UPDATED = {
     "_step": ("values", "means", "squares", "drifts", "ages", "slopes", "weights", "sh0"),
+    "_step_geometry": tuple(
+        name + part
+        for name in ("means", "scales", "quats", "logits")
+        for part in ("", "_squares", "_ages", "_drifts")
+    ),
+    "_step_colors": (
+        *(name + part for name in ("sh0", "shN") for part in ("", "_squares", "_ages")),
+        *("seen", "last", "slopes", "weights"),
+    ),
+    "add_geometry": ("seen",),
+    "_vote": ("cover",),
     "_turn": ("quats", "squares", "drifts", "ages"),
     "_add_evidence": ("count", "grad2d", "grad2d_fourth", "sensitivity", "largest"),
 }
@@ -63,6 +76,13 @@ class Counter(TorchDispatchMode):
         self._paused = False
         return result
 
+    def tile_lists(self, means2d: Tensor, splats: Projected) -> tuple[Tensor, Tensor]:
+        """Empty ones. They stand for gsplat's sort, which does not count either."""
+        self._paused = True
+        lists = means2d.new_zeros(1, *splats.grid, dtype=torch.int32), means2d.new_zeros(0, dtype=torch.int32)
+        self._paused = False
+        return lists
+
     def triton_kernel(self, kernel: Any, *arguments: Any, **_: Any) -> None:
         named = dict(zip(kernel.arg_names, arguments, strict=False))
         self._launch(arguments, [named[name] for name in _UPDATED.get(kernel.__name__, ()) if name in named])
@@ -81,30 +101,32 @@ def _bytes(tensors: Iterable[Tensor]) -> int:
     return sum({t.data_ptr(): min(t.nbytes, t.untyped_storage().nbytes()) for t in tensors}.values())
 
 
-def count(step: Step) -> Counter:
-    """The second step, once the optimisers and the strategy have made their state."""
+def count(step: Step, device: torch.device) -> Counter:
+    """The mean of `EVERY` steps, of which one has the depth term, after a first that makes the state."""
     from triton.runtime import JITFunction
 
-    for _ in range(2):
+    for steps in 1, EVERY:
         counter = Counter()
         with (
             emulation.wrap_kernels(counter.gsplat_kernel),
             patch.object(JITFunction, "run", lambda *a, c=counter, **k: c.triton_kernel(*a, **k)),
+            patch.dict(tile_lists.paths, {device: Path("Triton", counter.tile_lists)}),
             counter,
         ):
-            step()
+            for _ in range(steps):
+                step()
     return counter
 
 
 def counts(builders: Mapping[str, Callable[[], Step]], device: torch.device) -> str:
     for operation in OPERATIONS:  # without the trial, which would have to run the kernel
         operation.paths[device] = Path("Triton", load(operation.triton))
-    found = {name: count(build()) for name, build in builders.items()}
+    found = {name: count(build(), device) for name, build in builders.items()}
     if fallen := [op.name for op in OPERATIONS if op.paths[device].kind != "Triton"]:
         raise RuntimeError(f"{', '.join(fallen)} fell back to torch, so the counts are not those of a GPU.")
     plain = found[PLAIN]
     rows = []
     for name, own in found.items():
-        launches = str(own.launches), f"{own.launches / plain.launches:.0%}"
-        rows.append([name, *launches, f"{own.bytes / 1e6:,.0f}", f"{own.bytes / plain.bytes:.0%}"])
+        launches = f"{own.launches / EVERY:g}", f"{own.launches / plain.launches:.0%}"
+        rows.append([name, *launches, f"{own.bytes / EVERY / 1e6:,.0f}", f"{own.bytes / plain.bytes:.0%}"])
     return markdown(["step", "launches, counted", "share", "MB moved, counted", "share"], rows)

@@ -53,12 +53,12 @@ def plain_run(dataset: Dataset, device: torch.device, deadline: float, progress:
 def our_run(dataset: Dataset, device: torch.device, steps: int, budget: int, seed: int) -> list[str]:
     trainer = Trainer(dataset, settings_for(dataset, device, steps=steps, budget=budget, seed=seed), device)
     _prepare(trainer.views, steps)
-    taken = seconds(trainer.step, steps)
+    taken = trainer.stereo_seconds + seconds(trainer.step, trainer.settings.updates)
     return _row(f"{OURS}, seed {seed}", steps, taken, trainer.splats(), dataset, device)
 
 
 def _prepare(views: ViewFeed, steps: int) -> None:
-    """A run's time is that of its steps alone, and its memory peak is its own."""
+    """A run's time is that of its steps and its stereo alone, and its memory peak is its own."""
     views.preload(range(steps))
     gc.collect()
     torch.cuda.reset_peak_memory_stats()

@@ -3,7 +3,6 @@
 import gc
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -22,6 +21,7 @@ from splat_densify.train.views import View, ViewFeed
 
 Step = Callable[[], object]
 OURS, PLAIN, FUSED_ADAM = "splat-densify", "plain gsplat", "plain gsplat, with fused Adam"
+ALL_ROWS = "splat-densify, on all rows"
 WARM_UP, TIMED, REPEATS = 20, 150, 3  # together fewer steps than come before either strategy's first round
 GROWING_STEPS = 3000
 
@@ -48,7 +48,9 @@ def settings_for(dataset: Dataset, device: torch.device, **flags: Any) -> Settin
 
 def grown(dataset: Dataset, views: ViewFeed, device: torch.device, count: int) -> dict[str, Tensor]:
     """A model of `count` Gaussians from a short run, so that the rasterizer has a real scene to draw."""
-    trainer = Trainer(dataset, settings_for(dataset, device, steps=GROWING_STEPS, budget=count), device)
+    trainer = Trainer(
+        dataset, settings_for(dataset, device, steps=GROWING_STEPS, budget=count, stereo="off"), device
+    )
     trainer.views = views
     while not trainer.done:
         trainer.step()
@@ -64,11 +66,10 @@ def contenders(
         def start_values(self) -> dict[str, Tensor]:
             return dict(model)
 
-    def ours() -> Step:
-        settings = settings_for(dataset, device, steps=30_000, budget=len(model["means"]))
-        trainer = FromModel(
-            dataset, replace(settings, tuning=replace(settings.tuning, sh_degree_every=0)), device
-        )
+    def ours(**changes: bool) -> Step:
+        tuning = {"sh_degree_every": 0.0, "pooled_views": 1, **changes}
+        settings = settings_for(dataset, device, steps=30_000, budget=len(model["means"]), tuning=tuning)
+        trainer = FromModel(dataset, settings, device)
         trainer.views = views
         return trainer.step
 
@@ -77,7 +78,12 @@ def contenders(
         trainer.least_degree = 3
         return trainer.step
 
-    return {PLAIN: lambda: plain(False), FUSED_ADAM: lambda: plain(True), OURS: ours}
+    return {
+        PLAIN: lambda: plain(False),
+        FUSED_ADAM: lambda: plain(True),
+        ALL_ROWS: lambda: ours(skip_unseen=False),
+        OURS: ours,
+    }
 
 
 def seconds(work: Callable[[], object], times: int = 1) -> float:

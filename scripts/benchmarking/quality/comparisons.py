@@ -21,10 +21,11 @@ STOCK_ADAM: Flags = {
     "schedule": "exponential",
     "opacity_head": False,
     "exposure": "off",
+    "stereo": "off",
     "tuning": {
         **{name: getattr(Tuning, name) for name in vars(Tuning()) if name.endswith("_rate")},
         **{"means_decay": 0.01, "decay": 1.0, "average_last": 0.0, "mcmc_noise": 0.06 * Tuning.mcmc_noise},
-        **{"depth_weight": 0.0, "coarse_until": 0.0, "spread_views": False},
+        **{"depth_weight": 0.0, "coarse_until": 0.0, "spread_views": False, "slope_weight": 0.0},
     },
 }
 RECIPES = {

@@ -29,6 +29,8 @@ from splat_densify.data.wording import counted, one_per_line, some_of
 from splat_densify.errors import InputError
 
 _TAG = ExifTags.Base
+_SENSOR_SIZE = _TAG.ExifImageWidth, _TAG.ExifImageHeight
+_MILLIMETRES = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}  # in each unit of the focal plane's resolution
 _OPTICS = _TAG.FocalLength, _TAG.FocalLengthIn35mmFilm, _TAG.DigitalZoomRatio, _TAG.LensModel
 _AS_THEY_ARE = {"JPEG": JPEG, "MPO": JPEG, "PNG": (".png",)}
 _SMALLEST = 64  # pixels on the shorter side; below it a file is an icon or a thumbnail
@@ -124,12 +126,28 @@ def _lens_tags(exif: Image.Exif) -> Image.Exif:
     kept = Image.Exif()
     kept.update({tag: exif[tag] for tag in (_TAG.Make, _TAG.Model) if tag in exif})
     details = exif.get_ifd(ExifTags.IFD.Exif)
-    tags = *_OPTICS, _TAG.FocalPlaneXResolution, _TAG.FocalPlaneResolutionUnit, _TAG.ExifImageWidth
+    tags = *_OPTICS, _TAG.FocalPlaneXResolution, _TAG.FocalPlaneResolutionUnit, *_SENSOR_SIZE
     kept[ExifTags.IFD.Exif] = {tag: details[tag] for tag in tags if tag in details}
     kept[ExifTags.IFD.GPSInfo] = {
         tag: v for tag, v in exif.get_ifd(ExifTags.IFD.GPSInfo).items() if 0 < tag < 5
     }
     return kept
+
+
+def sensor_focal(path: Path) -> float | None:
+    """The focal length in pixels, for a photo whose tags give it only in pixels of the sensor.
+
+    COLMAP takes those for the photo's own, so it is far off for a photo that has been scaled down since.
+    """
+    with Image.open(path) as image:
+        details, side = image.getexif().get_ifd(ExifTags.IFD.Exif), max(image.size)
+    try:
+        sensor = max(int(details.get(tag, 0)) for tag in _SENSOR_SIZE)
+        density = details[_TAG.FocalPlaneXResolution] / _MILLIMETRES[details[_TAG.FocalPlaneResolutionUnit]]
+        focal = float(details[_TAG.FocalLength] * density) * side / sensor
+    except (KeyError, TypeError, ValueError, ZeroDivisionError):
+        return None
+    return focal if focal > 0 and not details.get(_TAG.FocalLengthIn35mmFilm) else None
 
 
 def _place(exif: Image.Exif) -> tuple[float, float] | None:

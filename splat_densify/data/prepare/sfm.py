@@ -17,6 +17,7 @@ from splat_densify.data.prepare.calibration import refined, richer_lenses
 from splat_densify.data.prepare.extra import load_pycolmap
 from splat_densify.data.prepare.pairs import Pair
 from splat_densify.data.prepare.panoramas import WHOLE
+from splat_densify.data.prepare.photos import sensor_focal
 from splat_densify.data.prepare.sphere import sphere_features
 from splat_densify.data.prepare.stills import Report, Still
 from splat_densify.data.wording import some_of
@@ -195,6 +196,8 @@ class Solver:
             )
         lens = {"camera_model": "RADIAL_FISHEYE", "default_focal_length_factor": _FISHEYE_FOCAL}
         camera = self._colmap.infer_camera_from_image(self._linked / alias, lens if fisheye else {})
+        if focal := sensor_focal(self._linked / alias):
+            camera.focal_length = focal
         camera.has_prior_focal_length |= fisheye  # without one, pairs are checked as if lines stayed straight
         return camera
 

@@ -76,10 +76,11 @@ def _add_evidence(
     first = tl.zeros([], tl.int64)
     while first < entries:
         at = first + rows
-        x, y = tl.load(gradients + 2 * at, inside, 0.0), tl.load(gradients + 2 * at + 1, inside, 0.0) * aspect
         radius_x = tl.load(radii + RADII * at, inside, 0)
-        radius_y = tl.load(radii + RADII * at + (RADII - 1), inside, 0)
-        visible = (tl.minimum(radius_x, radius_y) > 0).to(tl.float32)
+        radius_y = tl.load(radii + RADII * at + (RADII - 1), radius_x > 0, 0)
+        seen = radius_y > 0  # nothing else is read of the others
+        visible = seen.to(tl.float32)
+        x, y = tl.load(gradients + 2 * at, seen, 0.0), tl.load(gradients + 2 * at + 1, seen, 0.0) * aspect
         x, y = x * unit, y * unit
         norm = tl.sqrt(x * x + y * y) * visible
         peak = norm * peak_gain
@@ -88,12 +89,11 @@ def _add_evidence(
         fourths += (peak * peak) * (peak * peak)
         change = norm
         if BY_OPACITY:
-            change = (
-                cameras * tl.load(opacities + at, inside, 0.0) * tl.load(opacity_gradients + at, inside, 0.0)
-            )
+            change = cameras * tl.load(opacities + at, seen, 0.0) * tl.load(opacity_gradients + at, seen, 0.0)
         squares += change * change
         radius = tl.maximum(radius, tl.maximum(radius_x, radius_y).to(tl.float32) * visible * pixel)
         first += length
+    inside = views > 0
     if PACKED:
         rows = tl.load(ids + rows, inside, 0).to(tl.int64)
         inside = inside & (rows < gaussians)

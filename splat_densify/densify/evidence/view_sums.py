@@ -48,7 +48,7 @@ def reference(gradient: Tensor, evidence: Evidence, state: State) -> None:
     square = norm.mul_(evidence.unit / PEAK_UNIT).square_()
     _add(state["grad2d_fourth"], ids, square * square)
     if evidence.opacity_gradient is not None and evidence.opacities is not None:
-        change = evidence.opacity_gradient * evidence.opacities
+        change = (evidence.opacity_gradient * evidence.opacities).mul_(visible)
         _add(state["sensitivity"], ids, change.square_(), evidence.cameras**2)
     elif evidence.sensitivity:
         _add(state["sensitivity"], ids, square, PEAK_UNIT**2)
@@ -97,4 +97,5 @@ add_evidence = Operation(
     reference,
     _trial,
     triton="splat_densify.densify.evidence.triton_view_sums:add_evidence",
+    numba="splat_densify.densify.evidence.numba_sums:add_evidence",
 )

@@ -35,6 +35,7 @@ class Edit:
     children: Children
     insert: Insert | None = None
     update: dict[str, Tensor] = field(default_factory=dict)  # by parameter name, new values for the N rows
+    order: Tensor | None = None  # the rows of that model, as they are to be arranged in the end
 
     @cached_property
     def kept(self) -> Tensor:
@@ -55,6 +56,22 @@ class Edit:
             origin = torch.cat([origin, origin[-count:]])
         return origin
 
+    @cached_property
+    def arranged(self) -> Tensor:
+        """`origin` in the final order."""
+        return self.origin if self.order is None else self.origin[self.order]
+
+    def places(self, start: int, stop: int | None = None) -> Tensor | slice:
+        """Where the rows `origin[start:stop]` end up."""
+        return slice(start, stop) if self.order is None else self._ranks[start:stop]
+
+    @cached_property
+    def _ranks(self) -> Tensor:
+        assert self.order is not None
+        return torch.empty_like(self.order).scatter_(
+            0, self.order, torch.arange(len(self.order), device=self.order.device)
+        )
+
 
 @torch.no_grad()
 def apply(edit: Edit, params: Params, optimizers: Optimizers, state: State, scene: Any = None) -> None:
@@ -65,32 +82,41 @@ def apply(edit: Edit, params: Params, optimizers: Optimizers, state: State, scen
     """
     for name, values in edit.update.items():
         params[name].copy_(values)
-    count, kept, origin = len(edit.remove), len(edit.kept), edit.origin
-    if count == kept == len(origin):
+    count, kept, origin = len(edit.remove), len(edit.kept), edit.arranged
+    if count == kept == len(origin) and edit.order is None:
         return  # the parameters keep their pending gradients and hooks
 
     first_child = kept + len(edit.copied)
     template, placed, inherits = edit.insert or (origin[:0], {}, ())
-    inserted = slice(first_child - len(template), first_child)
+    inserted, children = edit.places(first_child - len(template), first_child), edit.places(first_child)
     for name in list(params.keys()):
         rows = params[name].index_select(0, origin)
         if name in edit.children.values:
-            rows[first_child:] = edit.children.values[name].reshape(rows[first_child:].shape)
-        rows[inserted] = placed.get(name, 0)
+            _put(rows, children, edit.children.values[name].reshape(rows[first_child:].shape))
+        _put(rows, inserted, placed.get(name, 0))
         param = torch.nn.Parameter(rows, requires_grad=params[name].requires_grad)
         moments = _hand_over(optimizers.get(name), params[name], param)
         params[name] = param
         for key in moments:
             if key != "step" and per_gaussian(moments[key], count):
                 moments[key] = moments[key].index_select(0, origin)
-                moments[key][kept:] = 0
+                _put(moments[key], edit.places(kept), 0)
     for key in state:
         if per_gaussian(state[key], count):
             state[key] = state[key].index_select(0, origin.to(state[key].device))
             if key not in inherits:
-                state[key][inserted] = 0 if key in params else placed.get(key, 0)
+                _put(state[key], inserted, 0 if key in params else placed.get(key, 0))
     if scene is not None:
         _tell_scene(scene, edit.remove, edit.copied, edit.split, edit.children.passes)
+
+
+def _put(rows: Tensor, places: Tensor | slice, values: Tensor | float) -> None:
+    if isinstance(places, slice):
+        rows[places] = values
+    elif isinstance(values, Tensor):
+        rows[places.to(rows.device)] = values.to(rows)
+    else:
+        rows.index_fill_(0, places.to(rows.device), values)
 
 
 def _hand_over(optimizer: torch.optim.Optimizer | None, old: Tensor, new: Tensor) -> dict[str, Any]:

@@ -10,10 +10,13 @@ from torch.optim import Optimizer
 
 from splat_densify.errors import InputError
 from splat_densify.method.blueprint import Blueprint
+from splat_densify.method.driving.earlier import EarlierRun
 from splat_densify.method.driving.head import FoldedHead
+from splat_densify.method.driving.pool import Pool
 from splat_densify.method.driving.rates import Curve, Group, Rates
 from splat_densify.optim import row_means
 
+TUNED_AS = {"features_dc": "sh0", "features_rest": "shN"}  # nerfstudio's names
 FORMAT = 2
 """Of `state_dict()["method"]`. Format 1 has no number, no extent and no rates, and one mean for all rows."""
 
@@ -26,11 +29,18 @@ class Driver:
     """
 
     def __init__(
-        self, method: Blueprint, name: str, params: Mapping[str, Tensor], optimizer: Optimizer, extent: float
+        self,
+        method: Blueprint,
+        name: str,
+        params: Mapping[str, Tensor],
+        optimizer: Optimizer,
+        extent: float,
+        earlier: EarlierRun,
     ) -> None:
         self.optimizer, self.done = optimizer, 0
         self.also_moves: Driver | None = None  # the anchored step of shN changes sh0
         self._method, self._name, self._params, self._extent = method, name, params, extent
+        self._earlier, self._pool = earlier, Pool(optimizer)
         self._live = params[name]  # at the last look
         self._rates = Rates(Curve(method, name, self._group["lr"]), name, self._group)
         self._head = FoldedHead(method, params[name]) if name == "opacities" else None
@@ -109,11 +119,14 @@ class Driver:
 
     @torch.no_grad()
     def _prepare(self) -> None:
+        self._pool.after_step()  # if the last one raised
         self._adopt()
         self._check_rows()
         self._rates.write(self._group, self.done)
         param = self._param
-        if self._idle:
+        if idle := self._idle:
+            self._pool.forget(param)
+        if idle or self._pool.waits(param, self._method.pooled(self.done + 1)):
             self._set_aside, param.grad = param.grad, None
         row_means.forget_changed_rows(self._state, param)
         if self._head is not None:
@@ -125,6 +138,7 @@ class Driver:
 
     @torch.no_grad()
     def _after_step(self, *_: Any) -> None:
+        self._pool.after_step()
         if self._head is not None:
             self._head.step_and_fold(self._param, self.done, self._rates.factor(self._group))
         if self._set_aside is not None:
@@ -154,6 +168,7 @@ class Driver:
         saved["method"] = {
             **{"format": FORMAT, "done": self.done, "extent": self._extent},
             "rates": self._rates.state_dict(),
+            "earlier_numbers": self._method is self._earlier.then,
             **({} if self._head is None else self._head.state_dict()),
         }
 
@@ -170,6 +185,8 @@ class Driver:
                 f"{FORMAT}. Upgrade splat-densify to resume it."
             )
         self._adopt()
+        if saved["method"].get("earlier_numbers", True):
+            self._follow(self._earlier.resume())
         saved = self._upgraded(saved) if number == 1 else saved
         ours = saved["method"]
         self.done, self._extent = ours["done"], ours["extent"]
@@ -180,6 +197,13 @@ class Driver:
             self._head.load_state_dict(ours)
         scheduled = {key: self._group[key] for key in self._group.keys() & {"initial_lr"}}
         return saved | {"param_groups": [scheduled | saved["param_groups"][0]]}
+
+    def _follow(self, method: Blueprint) -> None:
+        name, rate = TUNED_AS.get(self._name, self._name), self._rates.curve(0)
+        if hasattr(method.tuning, f"{name}_rate"):
+            rate = method.rate(name, self._extent)
+        self._method, self._window = method, method.build_average({})
+        self._rates.curve = Curve(method, self._name, rate)
 
     def _loaded(self, optimizer: Optimizer) -> None:
         self._rates.write(self._group, self.done)

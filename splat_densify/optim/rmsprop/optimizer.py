@@ -116,7 +116,7 @@ class RMSprop(torch.optim.Optimizer):
         for group in self.param_groups:
             for param in group["params"]:
                 if param.grad is not None:
-                    self._rule_of(param).step(param, param.grad, self._state_of(param, group), group)
+                    self._rule_of(param).step(param, param.grad, self._plain_state(param, group), group)
         return loss
 
     def _rule_of(self, param: Tensor) -> Rule[Any]:
@@ -124,7 +124,12 @@ class RMSprop(torch.optim.Optimizer):
             return self._anchoring
         return self._rules.get(tuple(param.shape[1:]), self._rules[None])
 
-    def _state_of(self, param: Tensor, group: Group) -> State:
+    def state_of(self, param: Tensor, group: Group) -> State:
+        """All the state that a step of `param` can need. What is missing starts at zero."""
+        state = self._plain_state(param, group)
+        return state if self._anchoring is None else self._anchoring.completed(param, state)
+
+    def _plain_state(self, param: Tensor, group: Group) -> State:
         state = self.state[param]
         needs = {"square_avg": True, "grad_avg": group["centered"]}
         needs |= {"momentum_buffer": group["momentum"], "drift": group["drift"]}

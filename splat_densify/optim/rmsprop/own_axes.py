@@ -14,7 +14,7 @@ from splat_densify.kernels.paths import Function, Operation, trial_values
 from splat_densify.optim.rmsprop import plain
 
 SHORTEST, LONGEST = 0.5, 100.0  # bounds on the factor that a scale gives its step
-_SAMPLE = 1024  # rows from which the typical scale is taken
+SAMPLE = 1024  # rows from which the typical scale is taken
 
 
 class Axes(NamedTuple):
@@ -26,7 +26,7 @@ class Axes(NamedTuple):
 
 def typical_scale(log_scales: Tensor) -> Tensor:
     """The mean log scale of an even sample, with 0 for what is not finite. It never waits for a device."""
-    return log_scales[:: len(log_scales) // _SAMPLE + 1].nan_to_num(0.0, 0.0, 0.0).mean()
+    return log_scales[:: len(log_scales) // SAMPLE + 1].nan_to_num(0.0, 0.0, 0.0).mean()
 
 
 def _turned(vectors: Tensor, w: Tensor, xyz: Tensor) -> Tensor:

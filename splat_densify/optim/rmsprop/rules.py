@@ -156,11 +156,14 @@ class Anchored(Rule[Anchor]):
     def guide_rows(self, guide: Anchor, rows: Tensor) -> Anchor:
         return Anchor(guide.sh0[rows], guide.grad[rows])
 
-    def step(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+    def completed(self, param: Tensor, state: State) -> State:
         if "anchor_slopes" not in state:
             state["anchor_slopes"] = param.new_zeros(param.shape[:2])
             state["anchor_weight"] = param.new_zeros(len(param))
-        super().step(param, grad, state, group)
+        return state
+
+    def step(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        super().step(param, grad, self.completed(param, state), group)
 
     def dense(self, param: Tensor, grad: Tensor, state: State, group: Group, guide: Anchor) -> None:
         anchored_step(param, grad, state, group, guide)

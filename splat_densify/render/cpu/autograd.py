@@ -10,10 +10,11 @@ from torch.autograd.function import once_differentiable
 from splat_densify.kernels.simd import LANES
 from splat_densify.kernels.threads import parallel
 from splat_densify.render.cpu.arrays import as_array, empty
+from splat_densify.render.cpu.footprint import FIELDS, tabulate
 from splat_densify.render.cpu.groups import task_count
 from splat_densify.render.cpu.harmonics import shade, shade_backward
 from splat_densify.render.cpu.projection import project, project_backward
-from splat_densify.render.cpu.raster import Raster
+from splat_densify.render.cpu.raster import Raster, split_channels, three_or_more
 
 
 class Frustum(NamedTuple):
@@ -71,7 +72,7 @@ class Project(torch.autograd.Function):
         posed = ctx.needs_input_grad[3]
         results, d_views = (
             (empty(n, 3), empty(n, 4), empty(n, 3)),
-            np.zeros((_tasks(n) * posed, c, 4, 4), np.float32),
+            np.zeros((_tasks(n), c, 4 * posed, 4), np.float32),
         )
         parallel(project_backward, _tasks(n), *inputs, *ctx.frustum[:3], radii, *d_outputs, *results, d_views)
         d_viewmats = torch.from_numpy(d_views.sum(0)) if posed else None
@@ -137,12 +138,16 @@ class Blend(torch.autograd.Function):
         raster: Raster,
         absgrad: bool,
     ) -> tuple[Tensor, Tensor]:
-        images, alphas = raster.forward(
+        flat = (
             as_array(means2d).reshape(-1, 2),
             as_array(conics).reshape(-1, 3),
             as_array(opacities).reshape(-1),
-            as_array(colors).reshape(-1, colors.shape[-1]),
         )
+        channels, table = colors.shape[-1], empty(len(flat[0]), FIELDS)
+        parallel(tabulate, _tasks(len(table)) // 4, *flat, table)
+        images, others, alphas = raster.forward(table, three_or_more(as_array(colors).reshape(-1, channels)))
+        if channels != 3:
+            images = np.concatenate([images[..., :channels], np.moveaxis(others, 1, -1)], -1)
         ctx.save_for_backward(means2d, conics, opacities, colors)
         ctx.set_materialize_grads(False)
         ctx.raster, ctx.absgrad, ctx.shape = raster, absgrad, images.shape
@@ -152,10 +157,11 @@ class Blend(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_images: Tensor | None, d_alphas: Tensor | None) -> tuple[Tensor | None, ...]:
         inputs = ctx.saved_tensors
-        d = ctx.raster.backward(
-            np.zeros(ctx.shape, np.float32) if d_images is None else as_array(d_images),
-            None if d_alphas is None else as_array(d_alphas),
+        d_pixels = np.zeros(ctx.shape, np.float32) if d_images is None else as_array(d_images)
+        sums = ctx.raster.backward(
+            *split_channels(d_pixels), None if d_alphas is None else as_array(d_alphas)
         )
+        d = ctx.raster.collect(sums, as_array(inputs[2]).reshape(-1), ctx.shape[-1])
         if ctx.absgrad:
             inputs[0].absgrad = torch.from_numpy(d.abs_means2d.reshape(inputs[0].shape))
         flat = d.means2d, d.conics, d.opacities, d.colors

@@ -5,7 +5,7 @@ With g the gradient of a pixel, T its transmittance before a splat, and `remaini
 
     dL/dalpha = T * (colour . g) - remaining / (1 - alpha)
 
-Each entry's sums go to a row of their own, and `collect` adds the rows in list order, so the result does
+Each entry's sums go to a slot of their own, and `splat_sum` adds the slots in order, so the result does
 not depend on which thread took which tile.
 """
 
@@ -13,8 +13,16 @@ import numpy as np
 
 from splat_densify.kernels.jit import claim, flush_denormals, inline, kernel, restore_denormals, tasks
 from splat_densify.kernels.memory import load, load_rows, load_some, prefetch, scratch, store
-from splat_densify.kernels.simd import LANES, fma, select, spread, total, totals
-from splat_densify.render.cpu.constants import BLOCK, BLOCKS, MAX_ALPHA, MIN_TRANSMITTANCE, TILE, TILE_PIXELS
+from splat_densify.kernels.simd import LANES, Lanes, fma, select, spread, total, totals
+from splat_densify.render.cpu.constants import (
+    BLOCK,
+    BLOCKS,
+    GAUSSIANS_PER_TASK,
+    MAX_ALPHA,
+    MIN_TRANSMITTANCE,
+    TILE,
+    TILE_PIXELS,
+)
 from splat_densify.render.cpu.footprint import (
     FIELDS,
     TO_LOG2,
@@ -27,6 +35,7 @@ from splat_densify.render.cpu.footprint import (
     pop_block,
     tile_corner,
 )
+from splat_densify.render.cpu.groups import task_count
 from splat_densify.render.cpu.vectors import add, dot, times
 
 # A row of sums holds the gradients of these, in this order. Colour comes last and has any width.
@@ -36,8 +45,18 @@ _PIXELS = 4 * LANES
 
 
 @inline
+def _read_block(plane: np.ndarray, x: int, y: int, width: int, columns: int, rows: int) -> Lanes:
+    """A block of a picture of one channel, with zeros beyond its edges."""
+    pixels = scratch(_PIXELS)
+    for row in range(BLOCK):
+        store(pixels, row * BLOCK, load_some(plane, (y + row) * width + x, columns if row < rows else 0))
+    return load(pixels, 0)
+
+
+@inline
 def _read_tile(
     d_image: np.ndarray,
+    d_others: np.ndarray,
     d_alphas: np.ndarray,
     state: np.ndarray,
     left: int,
@@ -46,35 +65,24 @@ def _read_tile(
     remaining: np.ndarray,
 ) -> None:
     """Bring a tile's pixel gradients into block order, and start `remaining` from the finished `state`."""
-    height, width, channels = d_image.shape
-    pixels = scratch(_PIXELS)
+    height, width, _ = d_image.shape
+    pixels, channels = scratch(_PIXELS), 3 + len(d_others)
     for block in range(BLOCKS):
         x, y = block_corner(block)
         x, y, at = x + left, y + top, block * LANES
         columns, rows = min(BLOCK, width - x), min(BLOCK, height - y)
-        if channels == 3:
-            for row in range(BLOCK):
-                values = load_some(d_image, ((y + row) * width + x) * 3, columns * 3 if row < rows else 0)
-                store(pixels, row * BLOCK * 3, values)
-            red, green, blue = load_rows(pixels, 0, LANES, 3)
-            store(gradient[0], at, red)
-            store(gradient[1], at, green)
-            store(gradient[2], at, blue)
-        else:
-            for lane in range(LANES):
-                row, column = lane // BLOCK, lane % BLOCK
-                for channel in range(channels):
-                    within = row < rows and column < columns
-                    gradient[channel, at + lane] = d_image[y + row, x + column, channel] if within else 0.0
+        for row in range(BLOCK):
+            values = load_some(d_image, ((y + row) * width + x) * 3, columns * 3 if row < rows else 0)
+            store(pixels, row * BLOCK * 3, values)
+        red, green, blue = load_rows(pixels, 0, LANES, 3)
+        store(gradient[0], at, red)
+        store(gradient[1], at, green)
+        store(gradient[2], at, blue)
+        for other in range(len(d_others)):
+            store(gradient[3 + other], at, _read_block(d_others[other], x, y, width, columns, rows))
         rest = spread(0.0)
         if d_alphas.size:
-            for row in range(BLOCK):
-                store(
-                    pixels,
-                    row * BLOCK,
-                    load_some(d_alphas, (y + row) * width + x, columns if row < rows else 0),
-                )
-            rest = -load(pixels, 0) * abs(load(state[channels], at))
+            rest = -_read_block(d_alphas, x, y, width, columns, rows) * abs(load(state[channels], at))
         for channel in range(channels):
             rest = fma(load(gradient[channel], at), load(state[channel], at), rest)
         store(remaining, at, rest)
@@ -92,12 +100,15 @@ def blend_backward(
     reached: np.ndarray,
     states: np.ndarray,
     d_images: np.ndarray,
+    d_planes: np.ndarray,
     d_alphas: np.ndarray,
     workers: np.ndarray,
     workspace: np.ndarray,
+    slots: np.ndarray,
+    used: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Write a row of `sums` for each entry that reached a block. `d_alphas` may have no pixels."""
+    """Write the slot in `sums` of each entry that reached a block. `d_alphas` may have no pixels."""
     mode = flush_denormals()
     _, height, width, _ = d_images.shape
     channels = 3 if wide is None else wide
@@ -108,17 +119,21 @@ def blend_backward(
     for task in tasks(counter, len(order)):
         tile = order[task]
         camera, left, top = tile_corner(tile, -(-width // TILE), -(-height // TILE))
-        _read_tile(d_images[camera], d_alphas[camera], states[tile], left, top, gradient, remaining)
+        _read_tile(
+            d_images[camera], d_planes[camera], d_alphas[camera], states[tile], left, top, gradient, remaining
+        )
         for block in range(BLOCKS):
             store(transmittance, block * LANES, select(inside(block, width - left, height - top), 1.0, -1.0))
 
         for entry in range(np.uint64(starts[tile]), np.uint64(starts[tile + 1])):
-            blocks = reached[entry]
+            blocks, slot = reached[entry], np.uint32(slots[entry])
+            used[slot] = blocks != 0
             if blocks == 0:
                 continue
             upcoming = splats[min(int(np.int64(entry)) + _AHEAD, len(splats) - 1)]
             prefetch(table, upcoming * FIELDS)
             prefetch(colors, upcoming * channels)
+            prefetch(sums, np.int64(slot) * sums.shape[1])
             f, color = footprint(table, splats[entry], left, top), colors[np.uint32(splats[entry])]
             rgb = color[0], color[1], color[2]
             a, c = f.steep * np.float32(1 / TO_LOG2), f.rest * np.float32(1 / TO_LOG2)
@@ -158,45 +173,47 @@ def blend_backward(
                 d_x, d_y = d_x + move_x, d_y + move_y
                 abs_x, abs_y = abs_x + abs(move_x), abs_y + abs(move_y)
                 d_xx, d_xy, d_yy = fma(pull_x, dx, d_xx), fma(pull_x, dy, d_xy), fma(pull_y, dy, d_yy)
-            row = sums[entry]
+            row = sums[slot]
             store(row, 0, totals((d_x, d_y, abs_x, abs_y, -0.5 * d_xx, -d_xy, -0.5 * d_yy, d_level, *d_rgb)))
             for channel in range(3, channels):
                 row[COLOR + channel] = total(load(d_others, channel * LANES))
     restore_denormals(mode)
 
 
+@inline
+def splat_sum(sums: np.ndarray, used: np.ndarray, firsts: np.ndarray, splat: int, part: int) -> Lanes:
+    """Sixteen columns, from `part` on, of the sum over a splat's slots."""
+    result, at = spread(0.0), np.uint64(splat)
+    for slot in range(np.uint64(firsts[at]), np.uint64(firsts[at + np.uint64(1)])):
+        result += load_some(sums, np.int64(slot) * sums.shape[1] + part, LANES * np.int64(used[slot]))
+    return result
+
+
 @kernel
 def collect(
     counter: np.ndarray,
-    bounds: np.ndarray,
-    splats: np.ndarray,
-    reached: np.ndarray,
     sums: np.ndarray,
+    used: np.ndarray,
+    firsts: np.ndarray,
     opacities: np.ndarray,
-    totals_by_splat: np.ndarray,
     d_means2d: np.ndarray,
     abs_means2d: np.ndarray,
     d_conics: np.ndarray,
     d_opacities: np.ndarray,
     d_colors: np.ndarray,
 ) -> None:
-    """Add up the entries' `sums` by splat, and hand the totals out. Task t owns a range of splats."""
-    width = sums.shape[1]
-    for task in tasks(counter, len(bounds) - 1):
-        low, high = bounds[task], bounds[task + 1]
-        for at in range(low * width, high * width, LANES):
-            store(totals_by_splat, at, spread(0.0))
-        for entry in range(len(splats)):
-            if low <= splats[entry] < high and reached[entry]:
-                for part in range(0, width, LANES):
-                    at = splats[entry] * width + part
-                    store(totals_by_splat, at, load(totals_by_splat, at) + load(sums, entry * width + part))
-        for splat in range(np.uint64(low), np.uint64(high)):
-            row = totals_by_splat[splat]
+    """Add up the `sums` by splat, and hand the totals out."""
+    (count, channels), row = d_colors.shape, scratch(LANES)
+    for task in tasks(counter, task_count(count)):
+        for splat in range(task * GAUSSIANS_PER_TASK, min((task + 1) * GAUSSIANS_PER_TASK, count)):
+            store(row, 0, splat_sum(sums, used, firsts, splat, 0))
+            at = np.uint64(splat)
             for axis in range(2):
-                d_means2d[splat, axis], abs_means2d[splat, axis] = row[MEAN + axis], row[ABS_MEAN + axis]
+                d_means2d[at, axis], abs_means2d[at, axis] = row[MEAN + axis], row[ABS_MEAN + axis]
             for term in range(3):
-                d_conics[splat, term] = row[CONIC + term]
-            d_opacities[splat] = row[LOG_OPACITY] / opacities[splat] if opacities[splat] > 0 else 0.0
-            for channel in range(d_colors.shape[1]):
-                d_colors[splat, channel] = row[COLOR + channel]
+                d_conics[at, term] = row[CONIC + term]
+            d_opacities[at] = row[LOG_OPACITY] / opacities[at] if opacities[at] > 0 else 0.0
+            for column in range(COLOR, COLOR + channels):
+                if column % LANES == 0:
+                    store(row, 0, splat_sum(sums, used, firsts, splat, column))
+                d_colors[at, column - COLOR] = row[column % LANES]

@@ -66,6 +66,17 @@ class Footprint(NamedTuple):
     tip: float  # dy of the rightmost point at which alpha reaches the cut
 
 
+@inline
+def table_rows(centre: Any, conic: Any, opacity: Lanes) -> Any:
+    a, b, c = conic
+    level = log2(maximum(opacity, 1e-30))
+    shear = b / maximum(a, 1e-30)
+    rest = maximum(fma(-shear, b, c), 0.0)
+    room = maximum(level - _CULL_LEVEL, 0.0) / TO_LOG2
+    tip = -b * sqrt(room / maximum(a * c * rest, 1e-36))
+    return centre[0], centre[1], level, a * TO_LOG2, shear, rest * TO_LOG2, tip, spread(0.0)
+
+
 @kernel
 def tabulate(
     counter: np.ndarray, means2d: np.ndarray, conics: np.ndarray, opacities: np.ndarray, table: np.ndarray
@@ -75,14 +86,8 @@ def tabulate(
     for task in tasks(counter, task_count(n)):
         for i in groups(task, n):
             count = min(LANES, n - i)
-            x, y = load_rows(means2d, i, count, 2)
-            a, b, c = load_rows(conics, i, count, 3)
-            level = log2(maximum(load_some(opacities, i, count), 1e-30))
-            shear = b / maximum(a, 1e-30)
-            rest = maximum(fma(-shear, b, c), 0.0)
-            room = maximum(level - _CULL_LEVEL, 0.0) / TO_LOG2
-            tip = -b * sqrt(room / maximum(a * c * rest, 1e-36))
-            store_rows(table, i, count, (x, y, level, a * TO_LOG2, shear, rest * TO_LOG2, tip, spread(0.0)))
+            centre, conic = load_rows(means2d, i, count, 2), load_rows(conics, i, count, 3)
+            store_rows(table, i, count, table_rows(centre, conic, load_some(opacities, i, count)))
 
 
 @inline

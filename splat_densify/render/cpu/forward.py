@@ -3,8 +3,10 @@
 A tile's state is a plane for each colour channel and a last one for transmittance, each stored block by
 block. There are at least three channels, which stay in registers; any others go through memory.
 The kernels take `wide`, the number of channels, as None when it is three: Numba then compiles a version
-without the loops over the others.
+without the loops over the others. Those others have pictures of their own, [C, D - 3, H, W].
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -38,25 +40,39 @@ def _open_blocks(transmittance: np.ndarray) -> np.uint64:
 
 
 @inline
-def _write_tile(state: np.ndarray, left: int, top: int, image: np.ndarray, alphas: np.ndarray) -> None:
-    height, width, channels = image.shape
-    pixels, coverage = scratch(_PIXELS), scratch(_PIXELS)
+def _write_rows(plane: np.ndarray, x: int, y: int, width: int, rows: int, block: Any) -> None:
+    """From a block's sixteen values into a picture of one channel."""
+    for row in range(rows):
+        if x + BLOCK <= width:
+            store_first(plane, (y + row) * width + x, BLOCK, load(block, row * BLOCK))
+        else:
+            store_some(plane, (y + row) * width + x, width - x, load(block, row * BLOCK))
+
+
+@inline
+def _write_tile(
+    state: np.ndarray, left: int, top: int, image: np.ndarray, others: np.ndarray, alphas: np.ndarray
+) -> None:
+    height, width, _ = image.shape
+    pixels = scratch(_PIXELS)
     for block in range(BLOCKS):
         x, y = block_corner(block)
         x, y, at = x + left, y + top, block * LANES
         columns, rows = min(BLOCK, width - x), min(BLOCK, height - y)
-        store(coverage, 0, 1.0 - abs(load(state[channels], at)))
+        if columns <= 0 or rows <= 0:
+            continue
+        store(pixels, 0, 1.0 - abs(load(state[3 + len(others)], at)))
+        _write_rows(alphas, x, y, width, rows, pixels)
+        for other in range(len(others)):
+            store(pixels, 0, load(state[3 + other], at))
+            _write_rows(others[other], x, y, width, rows, pixels)
         store_rows(pixels, 0, LANES, (load(state[0], at), load(state[1], at), load(state[2], at)))
         for row in range(rows):
             pixel = (y + row) * width + x
-            if channels == 3 and columns == BLOCK:
-                store_first(alphas, pixel, BLOCK, load(coverage, row * BLOCK))
+            if columns == BLOCK:
                 store_first(image, pixel * 3, _BLOCK_ROW, load(pixels, row * _BLOCK_ROW))
-                continue
-            store_some(alphas, pixel, columns, load(coverage, row * BLOCK))
-            for column in range(columns):
-                for channel in range(channels):
-                    image[y + row, x + column, channel] = state[channel, at + row * BLOCK + column]
+            else:
+                store_some(image, pixel * 3, 3 * columns, load(pixels, row * _BLOCK_ROW))
 
 
 @kernel
@@ -71,6 +87,7 @@ def blend(
     reached: np.ndarray,
     states: np.ndarray,
     images: np.ndarray,
+    others: np.ndarray,
     alphas: np.ndarray,
 ) -> None:
     """Render the tiles in `order`. Backward needs `states`, and the blocks that each entry `reached`."""
@@ -92,6 +109,7 @@ def blend(
             batch = range(np.uint64(first), np.uint64(min(first + _BATCH, starts[tile + 1])))
             open_blocks = _open_blocks(transmittance)
             if open_blocks == 0:
+                reached[first : starts[tile + 1]] = 0
                 break
             for entry in batch:
                 reached[entry] = blocks_reached(footprint(table, splats[entry], left, top)) & open_blocks
@@ -112,5 +130,5 @@ def blend(
                     store(state, at + 2 * TILE_PIXELS, fma(weight, blue, load(state, at + 2 * TILE_PIXELS)))
                     for channel in range(3, channels):
                         store(state[channel], at, fma(weight, color[channel], load(state[channel], at)))
-        _write_tile(state, left, top, images[camera], alphas[camera])
+        _write_tile(state, left, top, images[camera], others[camera], alphas[camera])
     restore_denormals(mode)

@@ -7,8 +7,10 @@ The constant term `sh0` and the rest, `shN`, are separate arrays, as trainers ho
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from splat_densify.color import SH_C0
+from splat_densify.kernels.color_rows import interleaved, load_row, store_row
 from splat_densify.kernels.jit import inline, kernel, tasks
 from splat_densify.kernels.memory import (
     load,
@@ -23,6 +25,7 @@ from splat_densify.kernels.memory import (
 from splat_densify.kernels.simd import (
     LANES,
     Lanes,
+    Mask,
     bits,
     from_int_bits,
     maximum,
@@ -35,7 +38,7 @@ from splat_densify.render.basis import Y1, Y20, Y21, Y22, Y30, Y31, Y32, Y33
 from splat_densify.render.cpu.groups import groups, task_count
 from splat_densify.render.cpu.vectors import Vector, add, dot, times, where
 
-_SQUARE = LANES * LANES
+_SQUARE, _CHANNELS = LANES * LANES, 3 * LANES
 _COLUMNS = 3 * _SQUARE  # room for the 45 values of sixteen Gaussians, one Gaussian in each lane
 
 
@@ -106,6 +109,57 @@ def _coefficient(columns: Any, k: int) -> Vector:
     return _at(columns, 3 * k), _at(columns, 3 * k + 1), _at(columns, 3 * k + 2)
 
 
+@inline
+def colors_of(
+    sh0: np.ndarray,
+    shN: np.ndarray,
+    terms: int,
+    first: int,
+    count: int,
+    mean: Vector,
+    eye: np.ndarray,
+    seen: Mask,
+) -> Vector:
+    """Of the `count` rows from `first` on, with zeros for those that are not `seen`."""
+    basis, columns, zero = scratch(_SQUARE), scratch(_COLUMNS), spread(0.0)
+    color = add(times(load_rows(sh0, first, count, 3), SH_C0), (0.5, 0.5, 0.5))
+    if terms and bits(seen):
+        _basis(_direction(mean, eye)[0], basis)
+        _load_coefficients(shN, first, bits(seen), terms, columns)
+        for k in range(terms):
+            color = add(color, times(_coefficient(columns, k), _at(basis, k)))
+    return where(seen, (maximum(zero, color[0]), maximum(zero, color[1]), maximum(zero, color[2])))
+
+
+@inline
+def add_row_gradients(
+    d_shN: np.ndarray,
+    terms: int,
+    first: int,
+    mean: Vector,
+    eye: np.ndarray,
+    d_color: Vector,
+    lit: Mask,
+    begun: Mask,
+) -> None:
+    """Add to the `lit` rows from `first` on. Those that are not `begun` count as zero, and are not read."""
+    basis, channels, width = scratch(_SQUARE), scratch(_CHANNELS), 3 * d_shN.shape[1]
+    _basis(_direction(mean, eye)[0], basis)
+    for k in range(terms, LANES):
+        store(basis, k * LANES, spread(0.0))
+    transpose(basis, 0)
+    for channel in range(3):
+        store(channels, channel * LANES, d_color[channel])
+    left, earlier = bits(lit), np.int64(bits(begun))
+    while left:
+        j, left = np.int64(trailing_zeros(left)), left & (left - np.uint64(1))
+        own = _at(basis, j)
+        a, b, c = interleaved(own * channels[j], own * channels[LANES + j], own * channels[2 * LANES + j])
+        if earlier >> j & 1:
+            a, b, c = add((a, b, c), load_row(d_shN, (first + j) * width, width))
+        store_row(d_shN, (first + j) * width, width, (a, b, c))
+
+
 @kernel
 def shade(
     counter: np.ndarray,
@@ -119,24 +173,15 @@ def shade(
 ) -> None:
     """Fill `colors` [C, N, 3] from the first `terms` rows of `shN`, with zeros for culled Gaussians."""
     n = len(means)
-    basis, columns = scratch(_SQUARE), scratch(_COLUMNS)
     for task in tasks(counter, task_count(n)):
         for i in groups(task, n):
             count = min(LANES, n - i)
             for c in range(len(eyes)):
                 seen = from_int_bits(load_rows(radii, c * n + i, count, 2)[0]) > 0.0
-                color = add(times(load_rows(sh0, i, count, 3), SH_C0), (0.5, 0.5, 0.5))
-                if terms and bits(seen):
-                    _basis(_direction(load_rows(means, i, count, 3), eyes[c])[0], basis)
-                    _load_coefficients(shN, i, bits(seen), terms, columns)
-                    for k in range(terms):
-                        color = add(color, times(_coefficient(columns, k), _at(basis, k)))
-                color = (
-                    maximum(spread(0.0), color[0]),
-                    maximum(spread(0.0), color[1]),
-                    maximum(spread(0.0), color[2]),
+                mean = load_rows(means, i, count, 3)
+                store_rows(
+                    colors, c * n + i, count, colors_of(sh0, shN, terms, i, count, mean, eyes[c], seen)
                 )
-                store_rows(colors, c * n + i, count, where(seen, color))
 
 
 @kernel

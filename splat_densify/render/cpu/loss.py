@@ -27,6 +27,7 @@ _HEIGHT = _ROWS + 4 * RADIUS
 _PLANE = _HEIGHT * _LINE
 # Where a thread's workspace keeps the render, the photo, the pixels that count and the moments.
 _X, _Y, _COUNTED, _MOMENTS, _WORKSPACE = (index * _PLANE for index in (0, 1, 2, 3, 7))
+_GRADIENT = _MOMENTS + 3 * _PLANE
 _COLUMN = _HEIGHT * LANES
 _FOUR_COLUMNS, _THREE_LINES = 4 * _COLUMN, 3 * _LINE
 
@@ -60,7 +61,10 @@ def _read_row(
         for i in range(np.uint64(high - low)):
             x[i], y[i], counted[i] = rendered[i], np.float32(seen[i]) * np.float32(unit), 1.0
         if valid.size:
-            for i in range(np.uint64(high - low)):
+            pixels, whole = valid[row, low // 3 : (high + 2) // 3], True
+            for i in range(np.uint64(len(pixels))):
+                whole &= pixels[i]
+            for i in range(np.uint64(0 if whole else high - low)):
                 counted[i] = valid[row, (i + np.uint64(low)) // np.uint64(3)]
     for at in range(0, _LINE, LANES):
         keep = load(line, _COUNTED + at) > 0.0
@@ -115,19 +119,37 @@ def _similarity_along(line: np.ndarray, values: int) -> Lanes:
 
 
 @inline
-def _gradient_down(work: np.ndarray, rows: int, values: int, l1_weight: float, ssim_weight: float) -> Lanes:
-    """The patch's summed L1. The gradient replaces the render."""
-    summed = spread(0.0)
+def _sign(x: Lanes, size: Lanes) -> Lanes:
+    return select(x > 0.0, size, select(x < 0.0, -size, 0.0))
+
+
+@inline
+def _error(work: np.ndarray, at: int) -> Lanes:
+    return load(work, _X + at) - load(work, _Y + at)
+
+
+@inline
+def _gradient_down(work: np.ndarray, rows: int, values: int, weights: Any) -> tuple[Lanes, Lanes]:
+    """The patch's summed L1 of the values, and of the slopes. The gradient replaces the last moment."""
+    l1_weight, ssim_weight, slope_weight = weights
+    summed = slopes = spread(0.0)
     for column in range(2 * _REACH, values + 2 * _REACH, LANES):
         for row in range(2 * RADIUS, rows + 2 * RADIUS):
             at = row * _LINE + column
-            x, y = load(work, _X + at), load(work, _Y + at)
+            x, y, counted = load(work, _X + at), load(work, _Y + at), load(work, _COUNTED + at)
             summed += abs(x - y)
             d_ssim = _blur(work, _MOMENTS + at, _LINE) + x * _blur(work, _MOMENTS + _PLANE + at, _LINE)
             d_ssim += y * _blur(work, _MOMENTS + 2 * _PLANE + at, _LINE)
-            d_l1 = select(x > y, l1_weight, select(x < y, -l1_weight, 0.0))
-            store(work, _X + at, (d_l1 - ssim_weight * d_ssim) * load(work, _COUNTED + at))
-    return summed
+            gradient = _sign(x - y, spread(l1_weight)) - ssim_weight * d_ssim
+            for step in (3, _LINE):
+                if slope_weight:
+                    ahead, behind = (x - y) - _error(work, at + step), (x - y) - _error(work, at - step)
+                    slopes += abs(ahead) * counted
+                    gradient += (
+                        _sign(ahead, counted) + _sign(behind, load(work, _COUNTED + at - step))
+                    ) * slope_weight
+            store(work, _GRADIENT + at, gradient * counted)
+    return summed, slopes
 
 
 @kernel
@@ -137,14 +159,13 @@ def _loss(
     photo: np.ndarray,
     unit: float,
     valid: np.ndarray,
-    l1_weight: float,
-    ssim_weight: float,
+    weights: Any,
     workers: np.ndarray,
     workspaces: np.ndarray,
     sums: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    """Write each patch's L1 and SSIM to `sums`, and the gradient of l1_weight L1 - ssim_weight SSIM."""
+    """Write each patch's L1, SSIM and L1 of slopes to `sums`, and the gradient of the weighted loss."""
     mode = flush_denormals()
     work = workspaces[claim(workers)]
     (height, length), (down, across, _) = render.shape, sums.shape
@@ -163,42 +184,47 @@ def _loss(
             summed = _similarity_along(work[row * _LINE :], values)
             if 2 * RADIUS <= row < rows + 2 * RADIUS:
                 similarity += summed
-        sums[i, j, 0] = total(_gradient_down(work, rows, values, l1_weight, ssim_weight))
-        sums[i, j, 1] = total(similarity)
+        l1, slopes = _gradient_down(work, rows, values, weights)
+        sums[i, j, 0], sums[i, j, 1], sums[i, j, 2] = total(l1), total(similarity), total(slopes)
         for row in range(rows):
             for at in range(0, values, LANES):
-                result = load(work, _X + (row + 2 * RADIUS) * _LINE + 2 * _REACH + at)
+                result = load(work, _GRADIENT + (row + 2 * RADIUS) * _LINE + 2 * _REACH + at)
                 store_some(gradient[top + row], left + at, length - left - at, result)
     restore_denormals(mode)
 
 
-def photometric_loss(render: Tensor, photo: Tensor, valid: Tensor | None, ssim_weight: float) -> Any:
+def photometric_loss(
+    render: Tensor, photo: Tensor, valid: Tensor | None, ssim_weight: float, slope_weight: float = 0.0
+) -> Any:
     if render.dtype != torch.float32 or photo.requires_grad:
         return NotImplemented
-    return FusedLoss.apply(render, photo, valid, ssim_weight)
+    return FusedLoss.apply(render, photo, valid, ssim_weight, slope_weight)
 
 
 class FusedLoss(torch.autograd.Function):
     """`photometric_loss` for a float32 render on the CPU."""
 
     @staticmethod
-    def forward(ctx: Any, render: Tensor, photo: Tensor, valid: Tensor | None, ssim_weight: float) -> Tensor:
+    def forward(
+        ctx: Any, render: Tensor, photo: Tensor, valid: Tensor | None, ssim_weight: float, slope_weight: float
+    ) -> Tensor:
         height, width, _ = render.shape
         photo, unit = (photo, 1 / 255) if photo.dtype == torch.uint8 else (photo.float(), 1.0)
         mask = np.empty((0, 0), np.bool_) if valid is None else as_array(valid)
         count = 3 * max(1, height * width if valid is None else int(np.count_nonzero(mask)))
         down, across = -(-height // _ROWS), -(-3 * width // _VALUES)
-        sums, gradient = np.empty((down, across, 2), np.float64), empty(height, 3 * width)
+        sums, gradient = np.empty((down, across, 3), np.float64), empty(height, 3 * width)
         images = as_array(render).reshape(height, -1), as_array(photo).reshape(height, -1), unit, mask
-        weights = (1 - ssim_weight) / count, ssim_weight / count
+        weights = (1 - ssim_weight) / count, ssim_weight / count, slope_weight / count
         workspaces = np.zeros(1, np.int64), empty(thread_count(), _WORKSPACE)
-        parallel(_loss, down * across, *images, *weights, *workspaces, sums, gradient)
+        parallel(_loss, down * across, *images, weights, *workspaces, sums, gradient)
         ctx.save_for_backward(torch.from_numpy(gradient.reshape(render.shape)))
-        l1, similarity = sums.sum((0, 1)) / count
-        return torch.from_numpy(np.array((1 - ssim_weight) * l1 + ssim_weight * (1 - similarity), np.float32))
+        l1, similarity, slopes = sums.sum((0, 1)) / count
+        loss = (1 - ssim_weight) * l1 + ssim_weight * (1 - similarity) + slope_weight * slopes
+        return torch.from_numpy(np.array(loss, np.float32))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
         (gradient,) = ctx.saved_tensors
-        return gradient if d_loss.item() == 1 else gradient * d_loss, None, None, None
+        return gradient if d_loss.item() == 1 else gradient * d_loss, None, None, None, None

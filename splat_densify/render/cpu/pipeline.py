@@ -11,7 +11,7 @@ from splat_densify.render.cpu.arrays import as_array
 from splat_densify.render.cpu.autograd import Blend, Frustum, Project
 from splat_densify.render.cpu.constants import TILE
 from splat_densify.render.cpu.raster import Raster
-from splat_densify.render.cpu.tiles import bin_splats
+from splat_densify.render.cpu.tiles import bin_splats, packed_keys
 from splat_densify.render.shading import shade
 
 
@@ -88,8 +88,8 @@ def render(
         "opacities": opacities,
         "tile_width": tiles.across,
         "tile_height": tiles.down,
-        "tiles_per_gauss": torch.from_numpy(tiles.counts.reshape(depths.shape)),
-        "isect_ids": torch.from_numpy(tiles.keys),
+        "tiles_per_gauss": torch.from_numpy(np.diff(tiles.firsts).reshape(depths.shape)),
+        "isect_ids": torch.from_numpy(packed_keys(tiles, flat[2])),
         "flatten_ids": flatten_ids,
         "isect_offsets": torch.from_numpy(offsets),
         "width": width,
@@ -104,4 +104,5 @@ def render(
 def splat_weights(info: dict[str, Any], maps: Tensor) -> Tensor:
     """For each splat of the render behind `info`, the sum over pixels of blend weight * map."""
     sums = info["flatten_ids"].raster.weighted_sums(as_array(maps))
+    sums = sums[: info["depths"].numel()]  # a drawer pads its splats
     return torch.from_numpy(sums).reshape(*info["depths"].shape, maps.shape[-1])

@@ -1,149 +1,20 @@
-"""Projecting 3D Gaussians to screen ellipses (EWA splatting, Zwicker et al. 2001), sixteen at a time.
-
-With R the Gaussian's rotation, S its scales and J the Jacobian of the pinhole projection with respect to
-world position, the rows `a` and `b` of J R S give the screen covariance [[a.a, a.b], [a.b, b.b]].
-"""
-
-import math
-from typing import Any, NamedTuple
+"""Projecting 3D Gaussians to screen ellipses, and the gradient of that, sixteen at a time."""
 
 import numpy as np
 
-from splat_densify.kernels.jit import inline, kernel, tasks
-from splat_densify.kernels.memory import load, load_rows, load_some, store, store_rows, store_some
-from splat_densify.kernels.simd import (
-    LANES,
-    Lanes,
-    bits,
-    ceil,
-    clamp,
-    from_int_bits,
-    log2,
-    maximum,
-    minimum,
-    select,
-    sqrt,
-    to_int_bits,
-    totals,
+from splat_densify.kernels.jit import kernel, tasks
+from splat_densify.kernels.memory import load_rows, load_some, store_rows, store_some
+from splat_densify.kernels.simd import LANES, bits, from_int_bits, select
+from splat_densify.render.cpu.ellipse import (
+    camera_of,
+    ellipse_gradient,
+    ellipse_of,
+    normalise,
+    on_screen,
+    rotation_of,
 )
-from splat_densify.render.cpu.constants import FRUSTUM_MARGIN, MAX_EXTENT, MIN_ALPHA
 from splat_densify.render.cpu.groups import groups, task_count
-from splat_densify.render.cpu.vectors import (
-    Matrix,
-    Vector,
-    add,
-    apply,
-    apply_transposed,
-    cross,
-    dot,
-    hadamard,
-    mix,
-    times,
-    where,
-)
-
-_MAX_RADIUS = 2.0**30  # fits an int32
-_LARGEST = float(np.finfo(np.float32).max)
-
-
-class Camera(NamedTuple):
-    rotation: Matrix
-    translation: Vector
-    fx: float
-    fy: float
-    cx: float
-    cy: float
-    width: int
-    height: int
-
-
-class Ellipse(NamedTuple):
-    """A projected Gaussian, with what the backward pass needs again."""
-
-    x: Lanes  # x / z, in the camera's frame
-    y: Lanes
-    z: Lanes
-    near_x: Lanes  # x / z, held near the view
-    near_y: Lanes
-    jacobian_x: Vector
-    jacobian_y: Vector
-    a: Vector
-    b: Vector
-    xx: Lanes  # the covariance, blurred
-    xy: Lanes
-    yy: Lanes
-    det: Lanes
-    compensation: Lanes  # the share of its opacity that antialiasing leaves
-
-
-@inline
-def _camera(view: np.ndarray, K: np.ndarray, width: int, height: int) -> Camera:
-    rotation = (
-        (view[0, 0], view[0, 1], view[0, 2]),
-        (view[1, 0], view[1, 1], view[1, 2]),
-        (view[2, 0], view[2, 1], view[2, 2]),
-    )
-    translation = view[0, 3], view[1, 3], view[2, 3]
-    return Camera(rotation, translation, K[0, 0], K[1, 1], K[0, 2], K[1, 2], width, height)
-
-
-@inline
-def _normalise(quat: Any) -> Any:
-    w, x, y, z = quat
-    inverse = 1.0 / maximum(sqrt(w * w + x * x + y * y + z * z), 1e-12)
-    return (w * inverse, x * inverse, y * inverse, z * inverse), inverse
-
-
-@inline
-def _rotation(unit: Any) -> Matrix:
-    w, x, y, z = unit
-    return (
-        (1.0 - 2.0 * (y * y + z * z), 2.0 * (x * y - w * z), 2.0 * (x * z + w * y)),
-        (2.0 * (x * y + w * z), 1.0 - 2.0 * (x * x + z * z), 2.0 * (y * z - w * x)),
-        (2.0 * (x * z - w * y), 2.0 * (y * z + w * x), 1.0 - 2.0 * (x * x + y * y)),
-    )
-
-
-@inline
-def _quat_gradient(unit: Any, inverse_norm: Lanes, g: Matrix) -> Any:
-    """From the gradient `g` of the rotation matrix to that of the unnormalised quaternion."""
-    w, x, y, z = unit
-    twist = g[2][1] - g[1][2], g[0][2] - g[2][0], g[1][0] - g[0][1]
-    xy, xz, yz = g[0][1] + g[1][0], g[0][2] + g[2][0], g[1][2] + g[2][1]
-    dw = dot(twist, (x, y, z))
-    dx = w * twist[0] + y * xy + z * xz - 2.0 * x * (g[1][1] + g[2][2])
-    dy = w * twist[1] + x * xy + z * yz - 2.0 * y * (g[0][0] + g[2][2])
-    dz = w * twist[2] + x * xz + y * yz - 2.0 * z * (g[0][0] + g[1][1])
-    along, k = w * dw + x * dx + y * dy + z * dz, 2.0 * inverse_norm
-    return (dw - along * w) * k, (dx - along * x) * k, (dy - along * y) * k, (dz - along * z) * k
-
-
-@inline
-def _near_view(slope: Lanes, focal: float, centre: float, size: int) -> Lanes:
-    margin = FRUSTUM_MARGIN * 0.5 * size
-    return clamp(slope, -(centre + margin) / focal, (size - centre + margin) / focal)
-
-
-@inline
-def _ellipse(camera: Camera, mean: Vector, rotation: Matrix, scale: Vector, blur: float) -> Ellipse:
-    x, y, z = add(apply(camera.rotation, mean), camera.translation)
-    inverse_z = 1.0 / z
-    x, y = x * inverse_z, y * inverse_z
-    near_x = _near_view(x, camera.fx, camera.cx, camera.width)
-    near_y = _near_view(y, camera.fy, camera.cy, camera.height)
-    right, down, forward = camera.rotation
-    jacobian_x = times(add(right, times(forward, -near_x)), camera.fx * inverse_z)
-    jacobian_y = times(add(down, times(forward, -near_y)), camera.fy * inverse_z)
-    a = hadamard(apply_transposed(rotation, jacobian_x), scale)
-    b = hadamard(apply_transposed(rotation, jacobian_y), scale)
-    xx, xy, yy = dot(a, a), dot(a, b), dot(b, b)
-    normal = cross(a, b)
-    sharp_det = dot(normal, normal)  # xx yy - xy^2, without the cancellation that ruins it for needles
-    det = sharp_det + blur * (xx + yy + blur)
-    compensation = sqrt(sharp_det / det)
-    return Ellipse(
-        x, y, z, near_x, near_y, jacobian_x, jacobian_y, a, b, xx + blur, xy, yy + blur, det, compensation
-    )
+from splat_densify.render.cpu.vectors import add
 
 
 @kernel
@@ -172,45 +43,22 @@ def project(
     n = len(means)
     for task in tasks(counter, task_count(n)):
         for c in range(len(viewmats)):
-            camera = _camera(viewmats[c], Ks[c], width, height)
+            camera = camera_of(viewmats[c], Ks[c], width, height)
             for i in groups(task, n):
                 count, row = min(LANES, n - i), c * n + i
-                rotation = _rotation(_normalise(load_rows(quats, i, count, 4))[0])
+                rotation = rotation_of(normalise(load_rows(quats, i, count, 4))[0])
                 mean, scale = load_rows(means, i, count, 3), load_rows(scales, i, count, 3)
-                e = _ellipse(camera, mean, rotation, scale, blur)
+                e = ellipse_of(camera, mean, rotation, scale, blur)
                 opacity = load_some(opacities, i, count)
                 if antialiased:
                     opacity *= e.compensation
-                extent = minimum(sqrt(2 * math.log(2) * maximum(log2(opacity / MIN_ALPHA), 0.0)), MAX_EXTENT)
-                rx = minimum(ceil(extent * sqrt(e.xx)), _MAX_RADIUS)
-                ry = minimum(ceil(extent * sqrt(e.yy)), _MAX_RADIUS)
-                u, v = e.x * camera.fx + camera.cx, e.y * camera.fy + camera.cy
-                seen = (e.z >= near) & (e.z <= far) & (e.det > 0.0) & (e.det < _LARGEST)
-                seen = seen & (opacity >= MIN_ALPHA) & (opacity < _LARGEST) & (maximum(rx, ry) > radius_clip)
-                seen = seen & (u + rx > 0.0) & (u - rx < width) & (v + ry > 0.0) & (v - ry < height)
-                rx, ry, compensation = where(seen, (rx, ry, e.compensation))
-                u, v, depth = where(seen, (u, v, e.z))
-                store_rows(radii, row, count, (to_int_bits(rx), to_int_bits(ry)))
-                store_rows(means2d, row, count, (u, v))
+                seen, box, centre, depth, conic = on_screen(camera, e, opacity, near, far, radius_clip)
+                store_rows(radii, row, count, box)
+                store_rows(means2d, row, count, centre)
                 store_some(depths, row, count, depth)
-                store_rows(conics, row, count, where(seen, times((e.yy, -e.xy, e.xx), 1.0 / e.det)))
+                store_rows(conics, row, count, conic)
                 if antialiased:
-                    store_some(compensations, row, count, compensation)
-
-
-@inline
-def _covariance_gradient(e: Ellipse, d_conic: Vector, d_compensation: Lanes, blur: float) -> Vector:
-    """The gradient of (xx, xy, yy): -Q G Q for the conic Q, plus that of sqrt(sharp det / det)."""
-    a, b, c = times((e.yy, -e.xy, e.xx), 1.0 / e.det)
-    da, db, dc = d_conic
-    inverse = (
-        -(a * a * da + a * b * db + b * b * dc),
-        -(2.0 * (a * b * da + b * c * dc) + (a * c + b * b) * db),
-        -(b * b * da + b * c * db + c * c * dc),
-    )
-    rest, shift = 1.0 - e.compensation * e.compensation, blur / e.det
-    d_ratio = d_compensation * 0.5 / (e.compensation + 1e-6)
-    return add(inverse, times((rest * a - shift, 2.0 * rest * b, rest * c - shift), d_ratio))
+                    store_some(compensations, row, count, select(seen, e.compensation, 0.0))
 
 
 @kernel
@@ -238,57 +86,31 @@ def project_backward(
     n = len(means)
     for task in tasks(counter, task_count(n)):
         for c in range(len(viewmats)):
-            camera = _camera(viewmats[c], Ks[c], width, height)
+            camera = camera_of(viewmats[c], Ks[c], width, height)
             for i in groups(task, n):
                 count, row = min(LANES, n - i), c * n + i
                 seen = from_int_bits(load_rows(radii, row, count, 2)[0]) > 0.0
                 if c > 0 and bits(seen) == 0:
                     continue
-                unit, inverse_norm = _normalise(load_rows(quats, i, count, 4))
-                rotation = _rotation(unit)
+                d_outputs = (
+                    load_rows(d_means2d, row, count, 2),
+                    load_some(d_depths, row, min(count, d_depths.size)),
+                    load_rows(d_conics, row, count, 3),
+                    load_some(d_compensations, row, min(count, d_compensations.size)),
+                )
                 mean, scale = load_rows(means, i, count, 3), load_rows(scales, i, count, 3)
-                e = _ellipse(camera, mean, rotation, scale, blur)
-
-                d_compensation = load_some(d_compensations, row, min(count, d_compensations.size))
-                d_conic = load_rows(d_conics, row, count, 3)
-                d_xx, d_xy, d_yy = _covariance_gradient(e, d_conic, d_compensation, blur)
-                d_a, d_b = mix(e.a, 2.0 * d_xx, e.b, d_xy), mix(e.b, 2.0 * d_yy, e.a, d_xy)
-                d_scale = add(
-                    hadamard(d_a, apply_transposed(rotation, e.jacobian_x)),
-                    hadamard(d_b, apply_transposed(rotation, e.jacobian_y)),
+                d_mean, d_quat, d_scale = ellipse_gradient(
+                    camera,
+                    mean,
+                    load_rows(quats, i, count, 4),
+                    scale,
+                    blur,
+                    seen,
+                    d_outputs,
+                    d_viewmats[task, c],
                 )
-                d_a, d_b = hadamard(d_a, scale), hadamard(d_b, scale)
-                d_rotation = (
-                    mix(d_a, e.jacobian_x[0], d_b, e.jacobian_y[0]),
-                    mix(d_a, e.jacobian_x[1], d_b, e.jacobian_y[1]),
-                    mix(d_a, e.jacobian_x[2], d_b, e.jacobian_y[2]),
-                )
-                d_quat = _quat_gradient(unit, inverse_norm, d_rotation)
-
-                d_jacobian_x, d_jacobian_y = apply(rotation, d_a), apply(rotation, d_b)
-                inverse_z, forward = 1.0 / e.z, camera.rotation[2]
-                d_right = times(d_jacobian_x, camera.fx * inverse_z)
-                d_down = times(d_jacobian_y, camera.fy * inverse_z)
-                d_u, d_v = load_rows(d_means2d, row, count, 2)
-                d_x = d_u * camera.fx - select(e.x == e.near_x, dot(d_right, forward), 0.0)
-                d_y = d_v * camera.fy - select(e.y == e.near_y, dot(d_down, forward), 0.0)
-                shrink = (
-                    d_x * e.x + d_y * e.y + dot(d_jacobian_x, e.jacobian_x) + dot(d_jacobian_y, e.jacobian_y)
-                )
-                d_z = load_some(d_depths, row, min(count, d_depths.size)) - shrink * inverse_z
-                d_point = where(seen, (d_x * inverse_z, d_y * inverse_z, d_z))
-
                 earlier = count if c > 0 else 0  # the first camera starts the sums
-                d_mean = apply_transposed(camera.rotation, d_point)
                 store_rows(d_means, i, count, add(load_rows(d_means, i, earlier, 3), d_mean))
-                store_rows(d_scales, i, count, add(load_rows(d_scales, i, earlier, 3), where(seen, d_scale)))
+                store_rows(d_scales, i, count, add(load_rows(d_scales, i, earlier, 3), d_scale))
                 before = load_rows(d_quats, i, earlier, 4)
-                d_w = before[0] + select(seen, d_quat[0], 0.0)
-                store_rows(d_quats, i, count, (d_w, *add(before[1:], where(seen, d_quat[1:]))))
-                if d_viewmats.size:
-                    d_forward = mix(d_right, -e.near_x, d_down, -e.near_y)
-                    first = (*where(seen, add(d_right, times(mean, d_point[0]))), d_point[0])
-                    second = (*where(seen, add(d_down, times(mean, d_point[1]))), d_point[1])
-                    third = (*where(seen, add(d_forward, times(mean, d_point[2]))), d_point[2])
-                    d_view = d_viewmats[task, c]
-                    store(d_view, 0, load(d_view, 0) + totals(first + second + third))
+                store_rows(d_quats, i, count, (before[0] + d_quat[0], *add(before[1:], d_quat[1:])))

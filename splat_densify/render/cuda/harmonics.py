@@ -36,11 +36,11 @@ def shade(
 
 
 @cache
-def _table(device: torch.device) -> Tensor:
+def term_table(device: torch.device) -> Tensor:
     return torch.tensor(TERMS, dtype=torch.float32, device=device)
 
 
-def _sizes(shN: Tensor | None, degree: int) -> dict[str, int]:
+def term_sizes(shN: Tensor | None, degree: int) -> dict[str, int]:
     stored = 0 if shN is None else shN.shape[1]
     return {"USED": (degree + 1) ** 2, "STORED": stored, "WIDTH": 1 << stored.bit_length()}
 
@@ -62,10 +62,10 @@ class _Shade(torch.autograd.Function):
         launch(
             _forward,
             blocks(len(means), _FORWARD["BLOCK"]),
-            *(means, viewmat, sh0, sh0 if shN is None else shN, _table(means.device), len(means), colors),
+            *(means, viewmat, sh0, sh0 if shN is None else shN, term_table(means.device), len(means), colors),
             means if radii is None else radii.contiguous(),
             RADII=0 if radii is None else radii.dim() - 1,
-            **_sizes(shN, degree),
+            **term_sizes(shN, degree),
             **_FORWARD,
         )
         ctx.save_for_backward(means, viewmat, shN, colors)
@@ -81,9 +81,9 @@ class _Shade(torch.autograd.Function):
         launch(
             _backward,
             blocks(len(means), _BACKWARD["BLOCK"]),
-            *(means, viewmat, means if shN is None else shN, _table(means.device), len(means), colors),
+            *(means, viewmat, means if shN is None else shN, term_table(means.device), len(means), colors),
             *(d_colors.contiguous(), d_means, d_sh0, d_shN),
-            **_sizes(shN, ctx.degree),
+            **term_sizes(shN, ctx.degree),
             **_BACKWARD,
         )
         if shN is None:
@@ -96,7 +96,7 @@ class _Shade(torch.autograd.Function):
 
 
 @triton.jit
-def _triple(values: tl.tensor, mask: tl.tensor) -> tuple[tl.tensor, ...]:
+def triple(values: tl.tensor, mask: tl.tensor) -> tuple[tl.tensor, ...]:
     return tl.load(values, mask, 0.0), tl.load(values + 1, mask, 0.0), tl.load(values + 2, mask, 0.0)
 
 
@@ -110,11 +110,11 @@ def _volume(viewmat: tl.tensor, A: tl.constexpr, B: tl.constexpr, C: tl.constexp
 
 
 @triton.jit
-def _direction(
+def direction(
     means: tl.tensor, viewmat: tl.tensor, rows: tl.tensor, wanted: tl.tensor
 ) -> tuple[tl.tensor, ...]:
     """The unit vector from the eye, and 1 / its length. The eye solves R eye + t = 0, by Cramer's rule."""
-    x, y, z = _triple(means + 3 * rows, wanted)
+    x, y, z = triple(means + 3 * rows, wanted)
     volume = _volume(viewmat, 0, 1, 2)
     x += _volume(viewmat, 3, 1, 2) / volume
     y += _volume(viewmat, 0, 3, 2) / volume
@@ -134,7 +134,7 @@ def _planar(x: tl.tensor, y: tl.tensor, order: tl.tensor) -> tuple[tl.tensor, ..
 
 
 @triton.jit
-def _basis(
+def basis_of(
     table: tl.tensor, terms: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor
 ) -> tuple[tl.tensor, ...]:
     """The harmonics [Gaussians, terms], and their slopes along x, y and z."""
@@ -161,8 +161,8 @@ def _forward(
     seen = inside
     for axis in tl.static_range(RADII):
         seen = seen & (tl.load(radii + RADII * rows + axis, inside, 0) > 0)
-    x, y, z, _ = _direction(means, viewmat, rows, seen)
-    basis, _, _, _ = _basis(table, terms, x, y, z)
+    x, y, z, _ = direction(means, viewmat, rows, seen)
+    basis, _, _, _ = basis_of(table, terms, x, y, z)
     for channel in tl.static_range(3):
         values = tl.load(sh0 + 3 * rows + channel + 0 * terms, seen & (terms == 0), 0.0)
         higher = seen & (terms > 0) & (terms < USED)
@@ -179,10 +179,10 @@ def _backward(
 ) -> None:  # fmt: skip
     rows, terms = own_rows(BLOCK)[:, None], tl.arange(0, WIDTH)[None, :]
     inside = rows < count
-    d_red, d_green, d_blue = _triple(d_colors + 3 * rows, inside)
+    d_red, d_green, d_blue = triple(d_colors + 3 * rows, inside)
     moved = (d_red != 0) | (d_green != 0) | (d_blue != 0)
-    x, y, z, nearness = _direction(means, viewmat, rows, moved)
-    basis, along_x, along_y, along_z = _basis(table, terms, x, y, z)
+    x, y, z, nearness = direction(means, viewmat, rows, moved)
+    basis, along_x, along_y, along_z = basis_of(table, terms, x, y, z)
     d_basis = tl.zeros([BLOCK, WIDTH], tl.float32)
     for channel in tl.static_range(3):
         lit = tl.load(colors + 3 * rows + channel, moved, 0.0) > 0

@@ -24,13 +24,15 @@ _ROWS, _COLUMNS = 16, 128
 RADIUS, C1, C2 = tl.constexpr(window.RADIUS), tl.constexpr(window.C1), tl.constexpr(window.C2)
 
 
-def photometric_loss(render: Tensor, photo: Tensor, valid: Tensor | None, ssim_weight: float) -> Any:
+def photometric_loss(
+    render: Tensor, photo: Tensor, valid: Tensor | None, ssim_weight: float, slope_weight: float = 0.0
+) -> Any:
     if render.dtype != torch.float32 or photo.requires_grad:
         return NotImplemented
     learning = render.requires_grad and torch.is_grad_enabled()
     photo = (photo if photo.dtype == torch.uint8 else photo.float()).contiguous()
     mask = None if valid is None else valid.contiguous().view(torch.uint8)
-    return _Loss.apply(render.contiguous(), photo, mask, float(ssim_weight), learning)
+    return _Loss.apply(render.contiguous(), photo, mask, (float(ssim_weight), float(slope_weight)), learning)
 
 
 @cache
@@ -63,14 +65,19 @@ def _patches(render: Tensor) -> int:
 class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, render: Tensor, photo: Tensor, valid: Tensor | None, ssim_weight: float, learning: bool
+        ctx: Any,
+        render: Tensor,
+        photo: Tensor,
+        valid: Tensor | None,
+        weights: tuple[float, float],
+        learning: bool,
     ) -> Tensor:
         slopes = render.new_empty(3 * render.numel() if learning else 1)
         sums, loss, count = render.new_empty(_patches(render), 2), render.new_empty(()), render.new_empty(())
-        _over_patches(_forward, render, photo, valid, ssim_weight, slopes, sums, LEARNING=learning)
-        launch(_finish, 1, sums, len(sums), ssim_weight, loss, count, BLOCK=1024)
+        _over_patches(_forward, render, photo, valid, *weights, slopes, sums, LEARNING=learning)
+        launch(_finish, 1, sums, len(sums), weights[0], loss, count, BLOCK=1024)
         ctx.save_for_backward(render, photo, valid, slopes, count)
-        ctx.ssim_weight = ssim_weight
+        ctx.weights = weights
         return loss
 
     @staticmethod
@@ -78,7 +85,7 @@ class _Loss(torch.autograd.Function):
     def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
         render, photo, valid, slopes, count = ctx.saved_tensors
         d_render = torch.empty_like(render)
-        _over_patches(_backward, render, photo, valid, ctx.ssim_weight, slopes, count, d_loss, d_render)
+        _over_patches(_backward, render, photo, valid, *ctx.weights, slopes, count, d_loss, d_render)
         return d_render, None, None, None, None
 
 
@@ -115,6 +122,22 @@ def _pair(
 
 
 @triton.jit
+def _error_at(
+    render: tl.tensor, photo: tl.tensor, valid: tl.tensor, unit: tl.tensor, rows: tl.tensor, columns: tl.tensor,
+    height: tl.tensor, length: tl.tensor, MASKED: tl.constexpr,
+) -> tuple[tl.tensor, ...]:  # fmt: skip
+    """Render less photo on a patch that may begin a pixel outside the picture, and where that counts."""
+    counts = _counts(valid, rows, ((columns + 3) // 3 - 1)[None, :], height, length, MASKED)
+    x, y = _pair(render, photo, unit, rows * length + columns[None, :], counts)
+    return x - y, counts
+
+
+@triton.jit
+def _sign(x: tl.tensor) -> tl.tensor:
+    return (x > 0).to(tl.float32) - (x < 0).to(tl.float32)
+
+
+@triton.jit
 def _weights_down(taps: tl.tensor, step: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
     """What each row of the patch takes from the row that lies `step - RADIUS` below its first."""
     return tl.load(taps + (ROWS - 1) + step - tl.arange(0, ROWS))[:, None]
@@ -123,8 +146,8 @@ def _weights_down(taps: tl.tensor, step: tl.tensor, ROWS: tl.constexpr) -> tl.te
 @triton.jit(do_not_specialize=["height", "length"])
 def _forward(
     render: tl.tensor, photo: tl.tensor, valid: tl.tensor, taps: tl.tensor, height: tl.tensor,
-    length: tl.tensor, unit: tl.tensor, ssim_weight: tl.tensor, slopes: tl.tensor, sums: tl.tensor,
-    LEARNING: tl.constexpr, MASKED: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    length: tl.tensor, unit: tl.tensor, ssim_weight: tl.tensor, slope_weight: tl.tensor, slopes: tl.tensor,
+    sums: tl.tensor, LEARNING: tl.constexpr, MASKED: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     top, columns = _patch(length, ROWS, COLUMNS)
     mx, my = tl.zeros([ROWS, COLUMNS], tl.float32), tl.zeros([ROWS, COLUMNS], tl.float32)
@@ -166,6 +189,11 @@ def _forward(
         tl.store(slopes + 2 * plane + at, 2 * light * over_both, inside)
     x, y = _pair(render, photo, unit, at, counts)
     terms = (1 - ssim_weight) * tl.abs(x - y) - ssim_weight * similarity
+    for axis in tl.static_range(2):
+        ahead, _ = _error_at(
+            render, photo, valid, unit, rows + axis, columns + 3 * (1 - axis), height, length, MASKED
+        )
+        terms += tl.where(counts, slope_weight * tl.abs(x - y - ahead), 0.0)
     tl.store(sums + 2 * tl.program_id(0), tl.sum(tl.sum(terms, 0), 0))
     tl.store(sums + 2 * tl.program_id(0) + 1, tl.sum(tl.sum(counts.to(tl.float32), 0), 0))
 
@@ -195,8 +223,8 @@ def _finish(
 @triton.jit(do_not_specialize=["height", "length"])
 def _backward(
     render: tl.tensor, photo: tl.tensor, valid: tl.tensor, taps: tl.tensor, height: tl.tensor,
-    length: tl.tensor, unit: tl.tensor, ssim_weight: tl.tensor, slopes: tl.tensor, count: tl.tensor,
-    d_loss: tl.tensor, d_render: tl.tensor,
+    length: tl.tensor, unit: tl.tensor, ssim_weight: tl.tensor, slope_weight: tl.tensor, slopes: tl.tensor,
+    count: tl.tensor, d_loss: tl.tensor, d_render: tl.tensor,
     MASKED: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     top, columns = _patch(length, ROWS, COLUMNS)
@@ -224,6 +252,13 @@ def _backward(
     at, inside = rows * length + columns[None, :], (rows < height) & (columns < length)[None, :]
     counts = _counts(valid, rows, (columns // 3)[None, :], height, length, MASKED)
     x, y = _pair(render, photo, unit, at, counts)
-    sign = (x > y).to(tl.float32) - (x < y).to(tl.float32)
-    slope = (1 - ssim_weight) * sign - ssim_weight * (by_mean + 2 * x * by_squares + y * by_product)
+    slope = (1 - ssim_weight) * _sign(x - y) - ssim_weight * (by_mean + 2 * x * by_squares + y * by_product)
+    for axis in tl.static_range(2):
+        ahead, _ = _error_at(
+            render, photo, valid, unit, rows + axis, columns + 3 * (1 - axis), height, length, MASKED
+        )
+        behind, counted = _error_at(
+            render, photo, valid, unit, rows - axis, columns - 3 * (1 - axis), height, length, MASKED
+        )
+        slope += slope_weight * (_sign(x - y - ahead) + tl.where(counted, _sign(x - y - behind), 0.0))
     tl.store(d_render + at, tl.where(counts, slope * (tl.load(d_loss) / tl.load(count)), 0.0), inside)

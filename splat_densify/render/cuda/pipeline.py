@@ -12,7 +12,7 @@ from splat_densify.render.finite import cull
 from splat_densify.render.shading import shade, shade_joined
 
 STAGES_ARE_KNOWN = gsplat_series() in ((1, 4), (1, 5))  # their arguments change from release to release
-_BATCHED = gsplat_series() != (1, 4)
+BATCHED = gsplat_series() != (1, 4)
 
 
 def _colors_by_camera(
@@ -50,7 +50,7 @@ def render(
         *(means, None, quats, scales, viewmats, Ks, width, height),
         calc_compensations=rasterize_mode == "antialiased",
         **projection,
-        **({"opacities": opacities} if _BATCHED else {}),
+        **({"opacities": opacities} if BATCHED else {}),
     )
     # With one camera, `unsqueeze` spares the backward pass a sum.
     opacities = opacities.unsqueeze(0) if cameras == 1 else opacities.expand(cameras, -1)
@@ -69,7 +69,7 @@ def render(
         means2d, conics, channels, opacities, width, height, tile_size, offsets, flatten_ids, absgrad=absgrad
     )
     info = {
-        **({"batch_ids": None, "n_batches": 1} if _BATCHED else {}),
+        **({"batch_ids": None, "n_batches": 1} if BATCHED else {}),
         "camera_ids": None,
         "gaussian_ids": None,
         "radii": radii,

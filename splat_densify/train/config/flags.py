@@ -63,6 +63,8 @@ class TrainConfig(DatasetOptions, _CommonFlags):
     """The plain colour behind an object: black, white, R,G,B or hex. `auto` looks for one, `none` not."""
     exposure: ExposureFlag = "auto"
     """Learn a colour correction for each training photo. `auto` does if the photos disagree."""
+    stereo: ExposureFlag = "auto"
+    """Add start points by matching the photos. `auto` does if the dataset has few points for the budget."""
     focus: Annotated[_Auto[str], arg(metavar="auto|BOX")] = None
     """Spend the Gaussians on a box, X0,Y0,Z0,X1,Y1,Z1. `auto` takes what the cameras aim at."""
     refine_poses: bool = False

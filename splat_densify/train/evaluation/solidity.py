@@ -11,14 +11,13 @@ import torch
 from torch import Tensor
 
 from splat_densify.data.dataset import Dataset
+from splat_densify.render.excess_depth import Sighting, excess_depth, in_view
 from splat_densify.train.frame import NEAR_PLANE, Frame
 from splat_densify.train.model import draw
 from splat_densify.train.views import View
 
 EVERY = 4  # the term enters one update in so many, because it needs a rendered depth
 _SAMPLE = 8192  # points that one update or one measurement looks at
-_SLACK = 1.05  # of a point's depth: its own error, and the thickness of a surface
-_BEHIND = 6.0  # where the light that passes all Gaussians counts as coming from, in the point's depths
 _FAR = 2.0  # times the radius that holds all cameras and nine tenths of the points
 
 
@@ -30,14 +29,14 @@ class DepthTerm:
     """
 
     def __init__(self, dataset: Dataset, frame: Frame, device: torch.device) -> None:
-        self._points = torch.from_numpy(frame.to_local(dataset.points).astype(np.float32)).to(device)
+        points = torch.from_numpy(frame.to_local(dataset.points).astype(np.float32)).to(device)
+        stride = len(points) // _SAMPLE + 1
+        self._samples = [points[first::stride].contiguous() for first in range(stride)]
 
-    def __call__(self, depth: Tensor, alpha: Tensor, view: View, update: int) -> Tensor:
+    def __call__(self, depth: Tensor, alpha: Tensor, view: View, update: int, weight: float = 1.0) -> Tensor:
         """`depth` is the sum of blend weight * depth for each pixel. It never waits for the device."""
-        stride = len(self._points) // _SAMPLE + 1
-        pixels, depths, counted = _in_view(self._points[update // EVERY % stride :: stride], view)
-        ratio = depth.flatten()[pixels] / depths + _BEHIND * (1 - alpha.flatten()[pixels])
-        return (torch.log1p((ratio - _SLACK).relu()) * counted).sum() / counted.sum().clamp(min=1)
+        sighting = _sighting(self._samples[update // EVERY % len(self._samples)], view)
+        return excess_depth(depth.view(*view.rgb.shape[:2], 1), alpha, sighting, weight)
 
 
 @torch.no_grad()
@@ -50,7 +49,7 @@ def solidity(
     gaussians, inner = without_far({n: t for n, t in gaussians.items() if n != "shN"}, dataset, frame)
     total, count = 0.0, 0
     for view in views:
-        pixels, _, counted = _in_view(inner, view)
+        pixels, _, counted = in_view(_sighting(inner, view), view.rgb.shape[1], view.rgb.shape[0])
         if len(gaussians["means"]):
             total += float(draw(gaussians, view, sh_degree=0).alpha.flatten()[pixels][counted].sum())
         count += int(counted.sum())
@@ -71,21 +70,12 @@ def without_far(
     return {name: t[near] for name, t in gaussians.items()}, means.new_tensor(points[distances <= radius])
 
 
-def _in_view(points: Tensor, view: View) -> tuple[Tensor, Tensor, Tensor]:
-    """For each point its pixel as a flat index, its depth, and whether the photo shows the scene there."""
-    height, width = view.rgb.shape[:2]
-    projection = view.K[0] @ view.viewmat[0, :3].detach()
-    x, y, z = torch.addmm(projection[:, 3:], projection[:, :3], points.T)
-    counted = (z > NEAR_PLANE) & (x >= 0) & (x < width * z) & (y >= 0) & (y < height * z)
-    z = z.where(counted, 1.0)
-    rows, columns = (y / z).long().clamp_(0, height - 1), (x / z).long().clamp_(0, width - 1)
-    # The others go to pixels all over the image, or a GPU would add their zero gradients up one by one.
-    spare = torch.arange(len(points), device=points.device) % (height * width)
-    pixels = (rows * width + columns).where(counted, spare)
-    if view.valid is not None:
-        counted &= view.valid.flatten()[pixels]
-    if view.alpha is not None:
-        counted &= view.alpha.flatten()[pixels] == 255
-    if view.empty is not None:
-        counted &= ~view.empty.flatten()[pixels]
-    return pixels, z, counted
+def _sighting(points: Tensor, view: View) -> Sighting:
+    shown = view.valid
+    for more in (
+        None if view.alpha is None else view.alpha == 255,
+        None if view.empty is None else ~view.empty,
+    ):
+        if more is not None:
+            shown = more if shown is None else shown & more
+    return Sighting(points, view.viewmat[0].detach(), view.K[0], NEAR_PLANE, shown)

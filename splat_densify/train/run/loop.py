@@ -30,6 +30,7 @@ from splat_densify.train.run.stopping import StopRequest
 from splat_densify.train.settings.plan import Plan, new_plan, resumed_plan
 from splat_densify.train.settings.upgrade import restoring
 from splat_densify.train.start.poses import with_poses
+from splat_densify.train.start.stereo import Report
 from splat_densify.train.trainer import Trainer
 
 _SECONDS_BETWEEN_SAVES = 120
@@ -39,8 +40,11 @@ _PSNR_PROBES = 20
 _JUDGED_PHOTOS = 8
 
 
-def train(config: TrainConfig) -> Generator[Event, None, None]:
-    """Train as `config` says, and write the run into `config.out`. Nothing happens until you iterate."""
+def train(config: TrainConfig, on_stereo: Report | None = None) -> Generator[Event, None, None]:
+    """Train as `config` says, and write the run into `config.out`. Nothing happens until you iterate.
+
+    `on_stereo` is the `Trainer`'s. It is called before the first event.
+    """
     config = config.completed()
     device, reason = choose_device(config.device)
     with ExitStack() as stack:
@@ -51,7 +55,7 @@ def train(config: TrainConfig) -> Generator[Event, None, None]:
         if device.type == "cpu":
             stack.enter_context(reserve_cores())
         try:
-            run = _prepare(config, folder, device, ranks)
+            run = _prepare(config, folder, device, ranks, on_stereo)
             stack.enter_context(closing(run.trainer.views))
             yield from run.events(reason)
         except (MemoryError, RuntimeError) as error:
@@ -60,12 +64,14 @@ def train(config: TrainConfig) -> Generator[Event, None, None]:
             raise InputError("Out of memory. Start again with a lower --budget or --max-size.") from error
 
 
-def _prepare(config: TrainConfig, folder: RunFolder, device: torch.device, ranks: Ranks) -> "_Run":
+def _prepare(
+    config: TrainConfig, folder: RunFolder, device: torch.device, ranks: Ranks, on_stereo: Report | None
+) -> "_Run":
     saved = ranks.from_first(folder.inspect)
     if saved is None:
         plan = new_plan(config, device, ranks)
         dataset = with_poses(plan.dataset, plan.poses)
-        return _Run(plan, Trainer(dataset, plan.settings, device, ranks=ranks), folder)
+        return _Run(plan, Trainer(dataset, plan.settings, device, ranks=ranks, on_stereo=on_stereo), folder)
     plan = resumed_plan(config, saved, ranks)
     dataset = with_poses(plan.dataset, plan.poses)
     trainer = Trainer(dataset, plan.settings, device, ranks=ranks, saved=saved["trainer"])

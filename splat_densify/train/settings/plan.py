@@ -129,6 +129,7 @@ def _refuse_conflicts(config: TrainConfig, settings: Settings, options: dict[str
     stored |= {
         "exposure": "on" if settings.exposure else "off",
         "background": background_name(settings.background),
+        "stereo": given.get("stereo") if given.get("stereo") == "on" or not settings.stereo_seeds else "on",
     }
     if "background" in given:
         given["background"] = background_name(parse_background(given["background"]))

@@ -16,18 +16,20 @@ from splat_densify.densify import RegionScore, ScoreStrategy
 from splat_densify.densify.scores import NAMED_SCORES
 from splat_densify.errors import InputError
 from splat_densify.method import Method
+from splat_densify.method.start import start_count
 from splat_densify.train.config import ScoreFlag, StrategyName, TrainConfig, flag
 from splat_densify.train.config.background import Color, background_name, parse_background
 from splat_densify.train.focus import focus_box, focus_flag
 from splat_densify.train.memory import most_gaussians, total_bytes
 from splat_densify.train.settings.tuning import Tuning, tuning_for
 from splat_densify.train.start.init import check_init, read_init
+from splat_densify.train.start.stereo import seeds_wanted
 
 SCORE_FLAGS = ("scaler", "alpha", "score", "split", "recycle")
 _SET_BY_THE_TRAINER = (
     *("budget", "ranks", "verbose", "refine_start_iter", "refine_stop_iter", "refine_every", "reset_every"),
     *("grow_grad2d", "grow_scale3d", "prune_opa", "prune_scale3d", "backdrop", "fade", *SCORE_FLAGS),
-    *("max_steps", "trained"),
+    *("max_steps", "trained", "spatial_order"),
 )
 
 
@@ -67,6 +69,8 @@ class Settings:
     """The fields of `ScoreStrategy` that neither a flag nor `tuning` sets."""
     focus: tuple[float, ...] | None = None
     """The box of `focus.py`."""
+    stereo_seeds: int = 0
+    """The most start points to take from matching the photos."""
 
     @property
     def updates(self) -> int:
@@ -121,6 +125,19 @@ def resolve(
     if config.strategy in ("score", "gsplat-mcmc"):
         _check_room(budget, config.sh_degree, device)
     strategy = _score_strategy(config, budget)
+    tuning = tuning_for(
+        config.strategy,
+        steps,
+        max_size,
+        config.tuning,
+        trained=start is not None,
+        plain=background is not None,
+    )
+    room = (
+        0
+        if start is not None
+        else start_count(1.0 if config.strategy == "none" else tuning.start_share, budget)
+    )
     return Settings(
         steps=steps,
         budget=budget,
@@ -140,16 +157,10 @@ def resolve(
         exposure=(spread or 0) > UNSTEADY if config.exposure == "auto" else config.exposure == "on",
         exposure_spread=spread,
         refine_poses=config.refine_poses,
-        tuning=tuning_for(
-            config.strategy,
-            steps,
-            max_size,
-            config.tuning,
-            trained=start is not None,
-            plain=background is not None,
-        ),
+        tuning=tuning,
         strategy_fields={name: strategy[name] for name in stored_strategy_fields()},
         focus=None if config.focus is None else focus_box(config.focus, dataset),
+        stereo_seeds=seeds_wanted(config.stereo, dataset.with_max_size(max_size), room, budget, steps),
     )
 
 
@@ -176,6 +187,13 @@ def explain(config: TrainConfig, settings: Settings, dataset: Dataset) -> list[s
             f"The photos disagree about the same points by {settings.exposure_spread:.0%}, so each gets a "
             "learned colour correction. Judge the result by its corrected PSNR. --exposure off prevents it."
         )
+    if config.stereo == "auto" and settings.stereo_seeds:
+        notes.append(
+            f"The dataset's {len(dataset.points):,} points are few for this budget, so more come from matching "
+            "the photos. --stereo off prevents it."
+        )
+    if config.stereo == "on" and not settings.stereo_seeds:
+        notes.append("--stereo has nothing to add: the start is full without it.")
     idle = [flag(name) for name in SCORE_FLAGS if getattr(config, name) is not None]
     if idle and settings.strategy != "score":
         notes.append(f"--strategy {settings.strategy} does not use {', '.join(idle)}.")

@@ -5,7 +5,7 @@ A new field needs an entry in `upgrade.OLD_VALUES`, so that older checkpoints re
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, get_type_hints
 
 from splat_densify.densify import ScoreStrategy
@@ -25,6 +25,7 @@ class Tuning(MethodTuning):
 
     # The loss. `alpha_weight` is for photos with alpha. The penalties multiply the mean opacity and scale.
     ssim_weight: Share = 0.2
+    slope_weight: float = field(default=0.5, kw_only=True)
     alpha_weight: float = 0.5
     # The weight of `solidity.DepthTerm`, and that of the alpha where a photo shows a plain background.
     depth_weight: float = 0.1
@@ -43,6 +44,8 @@ class Tuning(MethodTuning):
     correction_decay: Decay = 0.05
     # `sh_keep` chooses its non-zero coefficients at `sparsify_at`.
     sparsify_at: Time = 0.8
+    # Whether rows are kept in spatial order, and wait for their updates while they are out of view.
+    skip_unseen: bool = field(default=True, kw_only=True)
 
     # Refinement. Gaussians larger than `prune_above` are pruned after `prune_large_after` by gsplat's
     # default strategy, and after the first opacity reset by `score`.

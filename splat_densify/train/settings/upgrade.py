@@ -18,14 +18,15 @@ half-finished run of the new format among the tests. A field that is only added 
 OLD_VALUES: dict[str, dict[str, Any]] = {
     "options": {},  # of `DatasetOptions`
     "settings": {  # of `Settings`
-        **{"init": None, "background": None, "focus": None},
+        **{"init": None, "background": None, "focus": None, "stereo_seeds": 0},
         **{"exposure": False, "exposure_spread": None, "refine_poses": False},
     },
     "tuning": {  # of `Tuning`
         **{"axes_power": 0.0, "depth_weight": 0.0, "empty_weight": 0.0, "coarse_until": 0.0},
         **{"exposure_rate": 0.0, "poses_rate": 0.0, "poses_start": 0.0, "correction_decay": 1.0},
         **{"own_turns": False, "anchor_colors": False, "drift": 0.0, "spread_views": False},
-        **{"means_max_step": 0.0, "scales_max_step": 0.0},
+        **{"means_max_step": 0.0, "scales_max_step": 0.0, "skip_unseen": False},
+        **{"pooled_views": 1, "pool_from": 0.0, "slope_weight": 0.0},
     },
     "strategy_fields": {"sampling": 0.0, "solid": False},  # of `ScoreStrategy`
 }

@@ -10,7 +10,9 @@ from scipy.spatial import KDTree
 from splat_densify.color import SH_C0
 from splat_densify.data.capture.geometry import FEWEST_POINTS
 from splat_densify.data.dataset import Dataset
+from splat_densify.densify.rows.ordering import spatial_order
 from splat_densify.method.start import start_count, start_shapes
+from splat_densify.method.stereo import Seeds
 from splat_densify.train.frame import Frame
 from splat_densify.train.model import from_splats
 from splat_densify.train.start.init import read_init
@@ -22,12 +24,14 @@ _MOST_RANDOM_POINTS = 100_000
 _FARTHEST = 1000  # viewing distances from the nearest camera; beyond it a point is a failed triangulation
 
 
-def start_parameters(dataset: Dataset, frame: Frame, settings: "Settings") -> dict[str, torch.Tensor]:
+def start_parameters(
+    dataset: Dataset, frame: Frame, settings: "Settings", seeds: Seeds | None = None
+) -> dict[str, torch.Tensor]:
     """Round Gaussians on the dataset's points, under gsplat's names, in local coordinates.
 
-    A cloud is thinned to its share of the budget, so that there is room to grow. One of fewer than
-    `FEWEST_POINTS` points is filled up with random ones inside the cameras' view. With `--init`, they are
-    that file's Gaussians instead.
+    A cloud is thinned to its share of the budget, so that there is room to grow. `seeds` join it. With fewer
+    than `FEWEST_POINTS` points in all, it is filled up with random ones inside the cameras' view. With
+    `--init`, they are that file's Gaussians instead.
     """
     if settings.init is not None:
         splats = read_init(Path(settings.init)).with_sh_degree(settings.sh_degree)
@@ -39,6 +43,8 @@ def start_parameters(dataset: Dataset, frame: Frame, settings: "Settings") -> di
     cameras = KDTree(frame.to_local(np.array([camera.center for camera in dataset.cameras])))
 
     points, colors = frame.to_local(dataset.points), dataset.colors
+    if seeds is not None:
+        points, colors = np.vstack([points, seeds.points.numpy()]), np.vstack([colors, seeds.colors.numpy()])
     chosen = np.flatnonzero(cameras.query(points, distance_upper_bound=_FARTHEST)[0] < _FARTHEST)
     if len(chosen) > wanted:
         chosen = np.sort(rng.choice(chosen, wanted, replace=False))
@@ -47,6 +53,9 @@ def start_parameters(dataset: Dataset, frame: Frame, settings: "Settings") -> di
         extra = _points_in_view(dataset, frame, min(wanted, _MOST_RANDOM_POINTS) - len(points), rng)
         points, colors = np.vstack([points, extra]), np.vstack([colors, np.full_like(extra, 0.5)])
 
+    if tuning.skip_unseen:
+        order = spatial_order(torch.from_numpy(points)).numpy()
+        points, colors = points[order], colors[order]
     spacing, nearest = torch.from_numpy(_spacing(points)), torch.from_numpy(cameras.query(points)[0])
     shapes = start_shapes(tuning, spacing, nearest, 1.0)
     count = len(points)

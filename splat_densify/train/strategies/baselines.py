@@ -45,7 +45,12 @@ class DefaultDensifier(Densifier):
         self.strategy.step_pre_backward(self.params, self.optimizers, self.state, update, info)
 
     def after_backward(self, info: dict[str, Any], image: Tensor, view: View) -> None:
-        self.strategy._update_state(self.params, self.state, info, packed=False)
+        if (ids := info["gaussian_ids"]) is not None:  # gsplat would count those with radii of zero as seen
+            seen, centres = info["radii"][:, 0].nonzero()[:, 0], info["means2d"]
+            kept: Any = centres.detach()[seen]
+            kept.grad = kept.absgrad = (centres.absgrad if self.absgrad else centres.grad)[seen]
+            info = info | {"gaussian_ids": ids[seen], "radii": info["radii"][seen], "means2d": kept}
+        self.strategy._update_state(self.params, self.state, info, packed=ids is not None)
 
     def after_update(self, update: int) -> None:
         if self.rounds.due(update):

@@ -84,6 +84,7 @@ class ScoreDensifier(Densifier):
             backdrop=settings.tuning.backdrop,
             fade=settings.tuning.fade,
             trained=settings.init is not None,
+            spatial_order=settings.tuning.skip_unseen,
             ranks="replicated" if self.ranks.count > 1 else "independent",
             **settings.method.strategy_fields(),
             **self._threshold_fields(),

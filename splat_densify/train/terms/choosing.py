@@ -14,7 +14,7 @@ from splat_densify.train.terms.term import Term
 
 def loss_terms(tuning: Tuning, dataset: Dataset, frame: Frame, device: torch.device) -> list[Term]:
     terms: list[Term] = [
-        Photometric(tuning.ssim_weight),
+        Photometric(tuning.ssim_weight, tuning.slope_weight),
         PhotoAlpha(tuning.alpha_weight),
         EmptyBackground(tuning.empty_weight),
         MeanOpacity(tuning.opacity_penalty),

@@ -19,4 +19,4 @@ class SolidSurfaces(Term):
     def __call__(self, sample: Sample) -> Tensor | None:
         if sample.depth is None or not self.needs_depth(sample.update):
             return None
-        return self.weight * self.excess_depth(sample.depth, sample.alpha, sample.view, sample.update)
+        return self.excess_depth(sample.depth, sample.alpha, sample.view, sample.update, self.weight)

@@ -10,12 +10,15 @@ from splat_densify.train.terms.term import Sample, Term
 
 @dataclass(frozen=True)
 class Photometric(Term):
-    """L1 and SSIM over the valid pixels."""
+    """L1, SSIM and the L1 of slopes over the valid pixels."""
 
     ssim_weight: float
+    slope_weight: float = 0.0
 
     def __call__(self, sample: Sample) -> Tensor:
-        return photometric_loss(sample.image, sample.view.rgb, sample.view.valid, self.ssim_weight)
+        return photometric_loss(
+            sample.image, sample.view.rgb, sample.view.valid, self.ssim_weight, self.slope_weight
+        )
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def _run(
 
 
 @inline
-def _turned(v: Any, w: Lanes, x: Lanes, y: Lanes, z: Lanes) -> Any:
+def turned(v: Any, w: Lanes, x: Lanes, y: Lanes, z: Lanes) -> Any:
     twice = 2.0 / maximum(spread(1e-30), w * w + x * x + y * y + z * z)
     a, b, c = twice * (y * v[2] - z * v[1]), twice * (z * v[0] - x * v[2]), twice * (x * v[1] - y * v[0])
     return v[0] + w * a + y * c - z * b, v[1] + w * b + z * a - x * c, v[2] + w * c + x * b - y * a
@@ -87,12 +87,37 @@ def _length(log_scale: Lanes, typical: float, power: float) -> Lanes:
 
 
 @inline
-def _longest(s: Lanes, t: Lanes, u: Lanes) -> Lanes:
+def stretched(step: Any, log_scales: Any, typical: float, power: float) -> Any:
+    (a, b, c), (s, t, u) = step, log_scales
+    return a * _length(s, typical, power), b * _length(t, typical, power), c * _length(u, typical, power)
+
+
+@inline
+def torque(g: Any, w: Lanes, x: Lanes, y: Lanes, z: Lanes) -> Any:
+    """A quaternion's gradient as one about each of its own axes."""
+    about_x = w * g[1] - x * g[0] - y * g[3] + z * g[2]
+    about_y = w * g[2] - y * g[0] - z * g[1] + x * g[3]
+    return about_x, about_y, w * g[3] - z * g[0] - x * g[2] + y * g[1]
+
+
+@inline
+def spun(step: Any, log_scales: Any, w: Lanes, x: Lanes, y: Lanes, z: Lanes) -> Any:
+    """The quaternion after a step about its own axes."""
+    (a, b, c), (s, t, u) = step, log_scales
+    a, b, c = a / (abs(t - u) + ROUNDEST), b / (abs(u - s) + ROUNDEST), c / (abs(s - t) + ROUNDEST)
+    unit = 1.0 / sqrt(1.0 + a * a + b * b + c * c)
+    new_w, new_x = w + x * a + y * b + z * c, x - w * a - y * c + z * b
+    new_y, new_z = y - w * b - z * a + x * c, z - w * c - x * b + y * a
+    return new_w * unit, new_x * unit, new_y * unit, new_z * unit
+
+
+@inline
+def longest(s: Lanes, t: Lanes, u: Lanes) -> Lanes:
     return exp2(clamp(maximum(s, maximum(t, u)) * (1 / math.log(2)), spread(-100.0), spread(100.0)))
 
 
 @inline
-def _within(step: Any, reach: Lanes) -> Any:
+def within(step: Any, reach: Lanes) -> Any:
     share = reach / maximum(reach, sqrt(step[0] * step[0] + step[1] * step[1] + step[2] * step[2]))
     return step[0] * share, step[1] * share, step[2] * share
 
@@ -108,7 +133,7 @@ def _step(
             count = min(LANES, len(means) - i)
             boost = _aged(ages, i, count, table)
             w, x, y, z = load_rows(quats, i, count, 4)
-            grad = _turned(load_rows(grads, i, count, 3), -w, x, y, z)
+            grad = turned(load_rows(grads, i, count, 3), -w, x, y, z)
             square, drift = load_rows(squares, i, count, 3), load_rows(drifts, i, count, 3)
             a, square_a, drift_a = _axis(grad[0], square[0], drift[0], boost, settings)
             b, square_b, drift_b = _axis(grad[1], square[1], drift[1], boost, settings)
@@ -117,14 +142,10 @@ def _step(
                 store_rows(drifts, i, count, (drift_a, drift_b, drift_c))
             store_rows(squares, i, count, (square_a, square_b, square_c))
             s, t, u = load_rows(scales, i, count, 3)
-            own = (
-                a * _length(s, typical, power),
-                b * _length(t, typical, power),
-                c * _length(u, typical, power),
-            )
+            own = stretched((a, b, c), (s, t, u), typical, power)
             if max_step:
-                own = _within(own, max_step * _longest(s, t, u))
-            mean, change = load_rows(means, i, count, 3), _turned(own, w, x, y, z)
+                own = within(own, max_step * longest(s, t, u))
+            mean, change = load_rows(means, i, count, 3), turned(own, w, x, y, z)
             store_rows(means, i, count, (mean[0] - change[0], mean[1] - change[1], mean[2] - change[2]))
     restore_denormals(mode)
 
@@ -141,19 +162,12 @@ def _turn(
             boost, g = _aged(ages, i, count, table), load_rows(grads, i, count, 4)
             w, x, y, z = load_rows(quats, i, count, 4)
             square, drift = load_rows(squares, i, count, 4), load_rows(drifts, i, count, 4)
-            about_x = w * g[1] - x * g[0] - y * g[3] + z * g[2]
-            about_y = w * g[2] - y * g[0] - z * g[1] + x * g[3]
-            about_z = w * g[3] - z * g[0] - x * g[2] + y * g[1]
+            about_x, about_y, about_z = torque(g, w, x, y, z)
             a, square_a, drift_a = _axis(about_x, square[1], drift[1], boost, settings)
             b, square_b, drift_b = _axis(about_y, square[2], drift[2], boost, settings)
             c, square_c, drift_c = _axis(about_z, square[3], drift[3], boost, settings)
             if settings[4]:
                 store_rows(drifts, i, count, (drift[0], drift_a, drift_b, drift_c))
             store_rows(squares, i, count, (square[0], square_a, square_b, square_c))
-            s, t, u = load_rows(scales, i, count, 3)
-            a, b, c = a / (abs(t - u) + ROUNDEST), b / (abs(u - s) + ROUNDEST), c / (abs(s - t) + ROUNDEST)
-            unit = 1.0 / sqrt(1.0 + a * a + b * b + c * c)
-            new_w, new_x = w + x * a + y * b + z * c, x - w * a - y * c + z * b
-            new_y, new_z = y - w * b - z * a + x * c, z - w * c - x * b + y * a
-            store_rows(quats, i, count, (new_w * unit, new_x * unit, new_y * unit, new_z * unit))
+            store_rows(quats, i, count, spun((a, b, c), load_rows(scales, i, count, 3), w, x, y, z))
     restore_denormals(mode)

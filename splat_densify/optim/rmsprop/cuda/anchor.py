@@ -1,4 +1,4 @@
-"""The anchored step of `shN` as one pass over memory on a GPU, a harmonic of a Gaussian a thread."""
+"""The anchored step of `shN` as one pass over memory on a GPU, with neighbouring threads on neighbouring values."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from splat_densify.optim.rmsprop.anchor import TINY, Anchor, is_plain
 from splat_densify.optim.rmsprop.cuda.plain import boost
 from splat_densify.optim.rmsprop.warmup import log_of
 
-_ROWS = 32
+ROWS = 16
 
 
 def step(shN: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any], anchor: Anchor) -> Any:
@@ -22,17 +22,52 @@ def step(shN: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, A
     columns = (state[name] for name in ("square_avg", "age", "anchor_slopes", "anchor_weight"))
     launch(
         _step,
-        blocks(len(shN), _ROWS),
+        blocks(len(shN), ROWS),
         shN,
         *(grad, *columns, *anchor, len(shN), lr, alpha, 1 - alpha, log_of(alpha), eps, warmup),
         TINY=TINY,
         BANDS=shN.shape[1],
-        ROWS=_ROWS,
+        ROWS=ROWS,
         num_warps=8,
     )
     torch.autograd.graph.increment_version(shN)
     torch.autograd.graph.increment_version(anchor.sh0)
     return None
+
+
+@triton.jit
+def by_channel(rows: tl.tensor, wanted: tl.tensor) -> tuple[tl.tensor, ...]:
+    """For `rows` [ROWS, 1, 1]: the places [ROWS, 1, 4] of their colours, and which of those are `wanted`."""
+    channels = tl.arange(0, 4)[None, None, :]
+    return 3 * rows + channels, wanted & (channels < 3)
+
+
+@triton.jit
+def step_rows(
+    values: tl.tensor, grads: tl.tensor, squares: tl.tensor, slopes: tl.tensor, weights: tl.tensor,
+    rows: tl.tensor, moving: tl.tensor, seen: tl.tensor, pull: tl.tensor, gain: tl.tensor, keep: tl.tensor,
+    warm: tl.tensor, lr: tl.tensor, blend: tl.tensor, eps: tl.tensor, TINY: tl.constexpr, BANDS: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Returns what `sh0` must make up. Shapes are [rows, harmonics, channels], so a warp reads one run.
+
+    `pull` is the gradient of `sh0`. Rows that are `moving` but not `seen` have no gradient.
+    """
+    bands, channels = tl.arange(0, 16)[None, :, None], tl.arange(0, 4)[None, None, :]
+    at, stored = rows * BANDS + bands, (bands < BANDS) & (channels < 3)
+    own = 3 * BANDS * rows + (3 * bands + channels)
+    slope = tl.load(slopes + at, seen & (bands < BANDS), 0.0)
+    weight = keep * tl.load(weights + rows, moving, 0.0) + tl.sum(pull * pull, 2)[:, :, None]
+    rest = gain * tl.load(grads + own, seen & stored, 0.0) - slope * pull
+    square = keep * tl.load(squares + own, moving & stored, 1.0) + blend * rest * rest
+    change = tl.where(seen & stored, lr * (rest / (tl.sqrt(square) * warm + eps)), 0.0)
+    value = tl.load(values + own, seen & stored, 0.0) - change
+    lean = tl.sum(rest * pull, 2)[:, :, None]
+    tl.debug_barrier()  # several threads share a row, and all have read its old values
+    tl.store(squares + own, square, moving & stored)
+    tl.store(values + own, value, seen & stored)
+    tl.store(slopes + at, slope + lean / (weight + TINY), seen & (bands < BANDS))
+    tl.store(weights + rows, weight, moving)
+    return tl.sum(change * slope, 1)[:, None, :]
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -42,26 +77,33 @@ def _step(
     alpha: tl.tensor, blend: tl.tensor, log_alpha: tl.tensor, eps: tl.tensor, warmup: tl.tensor,
     TINY: tl.constexpr, BANDS: tl.constexpr, ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
-    rows, bands = own_rows(ROWS), tl.arange(0, 16)
+    rows = own_rows(ROWS)[:, None, None]
     live = rows < count
-    at, inside = rows[:, None] * BANDS + bands[None, :], live[:, None] & (bands[None, :] < BANDS)
-    age, weight = tl.load(ages + rows, live, 0.0) + 1, alpha * tl.load(weights + rows, live, 0.0)
-    slope, warm = tl.load(slopes + at, inside, 0.0), boost(age, log_alpha, warmup)[:, None]
-    lean = tl.zeros((ROWS, 16), tl.float32)
-    for channel in tl.static_range(3):
-        own, base = 3 * at + channel, 3 * rows + channel
-        pull, color = tl.load(sh0_grads + base, live, 0.0), tl.load(sh0 + base, live, 0.0)
-        rest = tl.load(grads + own, inside, 0.0) - slope * pull[:, None]
-        square = alpha * tl.load(squares + own, inside, 1.0) + blend * rest * rest
-        change = tl.where(inside, lr * (rest / (tl.sqrt(square) * warm + eps)), 0.0)
-        value = tl.load(values + own, inside, 0.0) - change
-        color += tl.sum(change * slope, 1)
-        lean += rest * pull[:, None]
-        weight += pull * pull
-        tl.debug_barrier()  # several threads share a row, and all have read its old values
-        tl.store(squares + own, square, inside)
-        tl.store(values + own, value, inside)
-        tl.store(sh0 + base, color, live)
-    tl.store(slopes + at, slope + lean / (weight[:, None] + TINY), inside)
-    tl.store(weights + rows, weight, live)
+    at, inside = by_channel(rows, live)
+    age, color, pull = (
+        tl.load(ages + rows, live, 0.0) + 1,
+        tl.load(sh0 + at, inside, 0.0),
+        tl.load(sh0_grads + at, inside, 0.0),
+    )
+    warm = boost(age, log_alpha, warmup)
+    color += step_rows(
+        values,
+        grads,
+        squares,
+        slopes,
+        weights,
+        rows,
+        live,
+        live,
+        pull,
+        1.0,
+        alpha,
+        warm,
+        lr,
+        blend,
+        eps,
+        TINY,
+        BANDS,
+    )
+    tl.store(sh0 + at, color, inside)
     tl.store(ages + rows, age, live)

@@ -54,7 +54,7 @@ def _run(
 
 
 @triton.jit
-def _turned(
+def turned(
     u: tl.tensor, v: tl.tensor, t: tl.tensor, w: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor
 ) -> tl.tensor:
     twice = 2 / tl.maximum(w * w + x * x + y * y + z * z, 1e-30)
@@ -63,8 +63,53 @@ def _turned(
 
 
 @triton.jit
-def _three(values: tl.tensor, inside: tl.tensor) -> tl.tensor:
+def three(values: tl.tensor, inside: tl.tensor) -> tl.tensor:
     return tl.load(values, inside, 0.0), tl.load(values + 1, inside, 0.0), tl.load(values + 2, inside, 0.0)
+
+
+@triton.jit
+def stretched(
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, s: tl.tensor, t: tl.tensor, u: tl.tensor, typical: tl.tensor,
+    power: tl.tensor, max_step: tl.tensor, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """A step along the axes whose log scales are s, t and u, lengthened by those and then bounded."""
+    a *= tl.minimum(tl.maximum(tl.exp((s - typical) * power), SHORTEST), LONGEST)
+    b *= tl.minimum(tl.maximum(tl.exp((t - typical) * power), SHORTEST), LONGEST)
+    c *= tl.minimum(tl.maximum(tl.exp((u - typical) * power), SHORTEST), LONGEST)
+    reach = max_step * tl.exp(tl.maximum(s, tl.maximum(t, u)))
+    length = tl.maximum(tl.sqrt(a * a + b * b + c * c), 1e-30)
+    share = tl.where((max_step > 0) & (length > reach), reach / length, 1.0)
+    return a * share, b * share, c * share
+
+
+@triton.jit
+def torque(
+    gw: tl.tensor,
+    gx: tl.tensor,
+    gy: tl.tensor,
+    gz: tl.tensor,
+    w: tl.tensor,
+    x: tl.tensor,
+    y: tl.tensor,
+    z: tl.tensor,
+) -> tl.tensor:
+    """A quaternion's gradient as one about each of its own axes."""
+    a, b = w * gx - x * gw - y * gz + z * gy, w * gy - y * gw - z * gx + x * gz
+    return a, b, w * gz - z * gw - x * gy + y * gx
+
+
+@triton.jit
+def store_spun(
+    quats: tl.tensor, inside: tl.tensor, a: tl.tensor, b: tl.tensor, c: tl.tensor, s: tl.tensor, t: tl.tensor,
+    u: tl.tensor, w: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor, ROUNDEST: tl.constexpr,
+) -> None:  # fmt: skip
+    """The quaternion after a step about the axes whose log scales are s, t and u."""
+    a, b, c = a / (tl.abs(t - u) + ROUNDEST), b / (tl.abs(u - s) + ROUNDEST), c / (tl.abs(s - t) + ROUNDEST)
+    length = tl.sqrt(1 + a * a + b * b + c * c)
+    tl.store(quats, (w + x * a + y * b + z * c) / length, inside)
+    tl.store(quats + 1, (x - w * a - y * c + z * b) / length, inside)
+    tl.store(quats + 2, (y - w * b - z * a + x * c) / length, inside)
+    tl.store(quats + 3, (z - w * c - x * b + y * a) / length, inside)
 
 
 @triton.jit
@@ -102,21 +147,16 @@ def _step(
     inside, at = rows < count, 3 * rows
     warm, middle = _aged(ages + rows, inside, log_alpha, warmup), tl.load(typical)
     w = tl.load(quats + 4 * rows, inside, 1.0)
-    x, y, z = _three(quats + 4 * rows + 1, inside)
-    a, b, c = _three(grads + at, inside)
-    a, b, c = _turned(a, b, c, -w, x, y, z)
+    x, y, z = three(quats + 4 * rows + 1, inside)
+    a, b, c = three(grads + at, inside)
+    a, b, c = turned(a, b, c, -w, x, y, z)
     a = _axis(a, at, squares, drifts, inside, warm, lr, alpha, blend, eps, now, later, fresh, DRIFT)
     b = _axis(b, at + 1, squares, drifts, inside, warm, lr, alpha, blend, eps, now, later, fresh, DRIFT)
     c = _axis(c, at + 2, squares, drifts, inside, warm, lr, alpha, blend, eps, now, later, fresh, DRIFT)
-    s, t, u = _three(scales + at, inside)
-    a *= tl.minimum(tl.maximum(tl.exp((s - middle) * power), SHORTEST), LONGEST)
-    b *= tl.minimum(tl.maximum(tl.exp((t - middle) * power), SHORTEST), LONGEST)
-    c *= tl.minimum(tl.maximum(tl.exp((u - middle) * power), SHORTEST), LONGEST)
-    reach = max_step * tl.exp(tl.maximum(s, tl.maximum(t, u)))
-    length = tl.maximum(tl.sqrt(a * a + b * b + c * c), 1e-30)
-    share = tl.where((max_step > 0) & (length > reach), reach / length, 1.0)
-    a, b, c = _turned(a * share, b * share, c * share, w, x, y, z)
-    x, y, z = _three(means + at, inside)
+    s, t, u = three(scales + at, inside)
+    a, b, c = stretched(a, b, c, s, t, u, middle, power, max_step, SHORTEST, LONGEST)
+    a, b, c = turned(a, b, c, w, x, y, z)
+    x, y, z = three(means + at, inside)
     tl.store(means + at, x - a, inside)
     tl.store(means + at + 1, y - b, inside)
     tl.store(means + at + 2, z - c, inside)
@@ -133,17 +173,11 @@ def _turn(
     inside, at = rows < count, 4 * rows
     warm = _aged(ages + rows, inside, log_alpha, warmup)
     w, gw = tl.load(quats + at, inside, 1.0), tl.load(grads + at, inside, 0.0)
-    x, y, z = _three(quats + at + 1, inside)
-    gx, gy, gz = _three(grads + at + 1, inside)
-    a, b = w * gx - x * gw - y * gz + z * gy, w * gy - y * gw - z * gx + x * gz
-    c = w * gz - z * gw - x * gy + y * gx
+    x, y, z = three(quats + at + 1, inside)
+    gx, gy, gz = three(grads + at + 1, inside)
+    a, b, c = torque(gw, gx, gy, gz, w, x, y, z)
     a = _axis(a, at + 1, squares, drifts, inside, warm, lr, alpha, blend, eps, now, later, fresh, DRIFT)
     b = _axis(b, at + 2, squares, drifts, inside, warm, lr, alpha, blend, eps, now, later, fresh, DRIFT)
     c = _axis(c, at + 3, squares, drifts, inside, warm, lr, alpha, blend, eps, now, later, fresh, DRIFT)
-    s, t, u = _three(scales + 3 * rows, inside)
-    a, b, c = a / (tl.abs(t - u) + ROUNDEST), b / (tl.abs(u - s) + ROUNDEST), c / (tl.abs(s - t) + ROUNDEST)
-    length = tl.sqrt(1 + a * a + b * b + c * c)
-    tl.store(quats + at, (w + x * a + y * b + z * c) / length, inside)
-    tl.store(quats + at + 1, (x - w * a - y * c + z * b) / length, inside)
-    tl.store(quats + at + 2, (y - w * b - z * a + x * c) / length, inside)
-    tl.store(quats + at + 3, (z - w * c - x * b + y * a) / length, inside)
+    s, t, u = three(scales + 3 * rows, inside)
+    store_spun(quats + at, inside, a, b, c, s, t, u, w, x, y, z, ROUNDEST)

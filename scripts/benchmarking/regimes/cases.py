@@ -1,0 +1,80 @@
+"""The four regimes: on which datasets each runs, how long, how large, and against whom."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from benchmarking.quality.comparisons import standard_recipe
+from benchmarking.regimes.contenders import ALL, MCMC_SHIPPED, OURS, RELEASED
+from benchmarking.runs import Flags
+
+Regime = Literal["standard", "few", "short", "full", "time"]
+
+# A real run has about one Gaussian a pixel and grows eightfold. These sizes give a photo 7,500 pixels.
+SCALE_MODEL = {"garden": 108, "caliterra": 100, "skull": 106, "fern": 100, "toy": 86, "lund": 100}
+SCALE_BUDGET, GROWTH = 7_000, 8
+FEW_PHOTOS = "lund", "fern", "toy-few", "skull-few"
+LONG_SCENES = "garden", "toy"
+
+
+class Case(NamedTuple):
+    """One row of a table, for one scene."""
+
+    regime: Regime
+    length: str
+    dataset: str  # see `datasets.py`
+    flags: Flags
+    seeds: int = 1
+    contenders: tuple[str, ...] = ALL
+    changes: Flags | None = None  # for our runs alone
+
+    @property
+    def scene(self) -> str:
+        return self.dataset.partition("-")[0]
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a run takes minutes."""
+        return self.regime == "full" or self.length == "30,000 steps"
+
+
+def _scale_model(scene: str, steps: int) -> Case:
+    flags = {"steps": steps, "budget": SCALE_BUDGET, "max_size": SCALE_MODEL[scene]}
+    return Case("standard", f"{steps:,} steps", f"{scene}-thin", flags)
+
+
+def _short(scene: str, steps: int) -> Case:
+    return Case("short", f"{steps:,} steps", scene, {"steps": steps, "budget": 5_000, "max_size": 160})
+
+
+def _race(scene: str, steps: int, contender: str) -> Case:
+    """For the time that it takes to reach the picture of the last release."""
+    flags = {"steps": steps, "budget": 30_000, "max_size": 480}
+    return Case("time", f"{steps:,} steps", scene, flags, 1, (contender,))
+
+
+def all_cases() -> list[Case]:
+    few, full = {"steps": 1_500, "budget": 4_000, "max_size": 160}, {"steps": 7_000, "budget": 200_000}
+    return [
+        *(_scale_model(scene, 7_000) for scene in SCALE_MODEL),
+        *(_scale_model(scene, 30_000) for scene in LONG_SCENES),
+        *(Case("few", "1,500 steps", dataset, few, seeds=3) for dataset in FEW_PHOTOS),
+        *(_short(scene, steps) for steps in (100, 400, 1_000) for scene in SCALE_MODEL),
+        *(Case("short", "preview", scene, {"recipe": "preview"}) for scene in SCALE_MODEL),
+        Case("full", "7,000 steps", "garden", full | {"max_size": 648}, 1, (MCMC_SHIPPED, RELEASED, OURS)),
+        Case("full", "5,000 steps", "garden", full | {"max_size": 648, "steps": 5_000}, 1, (OURS,)),
+        *(_race(scene, *run) for run in ((3_000, RELEASED), (1_800, OURS)) for scene in ("caliterra", "toy")),
+    ]
+
+
+def for_trials(cases: Iterable[Case]) -> list[Case]:
+    """What a change is tried on: the shorter runs, with no rival that would have to be trained again."""
+    return [
+        case._replace(contenders=tuple(name for name in case.contenders if "all else" not in name))
+        for case in cases
+        if not case.is_long and case.length != "preview" and case.regime != "time"
+    ]
+
+
+def published_protocol(scenes: Iterable[str]) -> list[Case]:
+    """The 30,000 steps of the papers, on their scenes. It needs a GPU."""
+    return [Case("standard", "30,000 steps", scene, standard_recipe(scene)) for scene in scenes]

@@ -1,0 +1,58 @@
+"""Who is compared: gsplat's two strategies, each as shipped and given all else of ours, and two of ours."""
+
+from benchmarking.runs import Flags, merged
+
+ABSGRAD_SHIPPED, MCMC_SHIPPED = "absgrad, as shipped", "MCMC, as shipped"
+ABSGRAD_GIVEN, MCMC_GIVEN = "absgrad, given all else", "MCMC, given all else"
+RELEASED, OURS = "0.2.0", "ours"
+RELEASED_COMMIT = "05a558e"
+
+# The `simple_trainer.py` of gsplat 1.5.3, with its schedule scaled to the run as by `--steps-scaler`.
+# Every number is written out, so that no default of ours can reach it.
+_HOST: Flags = {
+    **{
+        "optimizer": "adam",
+        "schedule": "exponential",
+        "exposure": "off",
+        "background": "none",
+        "stereo": "off",
+    },
+    "tuning": {
+        **{"means_rate": 1.6e-4, "scales_rate": 5e-3, "quats_rate": 1e-3, "opacities_rate": 5e-2},
+        **{"sh0_rate": 2.5e-3, "shN_rate": 1.25e-4, "means_decay": 0.01, "decay": 1.0, "average_last": 0.0},
+        **{"extent_min": 0.0, "extent_max": 1e6, "sh_degree_every": 1 / 30, "start_share": 1.0},
+        **{
+            "ssim_weight": 0.2,
+            "slope_weight": 0.0,
+            "depth_weight": 0.0,
+            "coarse_until": 0.0,
+            "spread_views": False,
+        },
+        **{"refine_start": 1 / 60, "refine_every": 1 / 300, "prune_opacity": 0.005},
+    },
+}
+_DEFAULT_PRESET: Flags = {
+    "strategy": "gsplat-absgrad",
+    "tuning": {
+        **{"start_opacity": 0.1, "start_scale": 1.0, "refine_stop": 0.5, "start_share": 0.6},
+        **{"opacity_reset_every": 0.0, "prune_large_after": 0.1},  # that release never resets
+    },
+}
+_MCMC_PRESET: Flags = {
+    "strategy": "gsplat-mcmc",
+    "tuning": {
+        **{"start_opacity": 0.5, "start_scale": 0.1, "refine_stop": 5 / 6},
+        **{"opacity_penalty": 0.01, "scale_penalty": 0.01, "mcmc_noise": 5e5},
+    },
+}
+
+CONTENDERS: dict[str, Flags] = {
+    ABSGRAD_SHIPPED: merged(_HOST, _DEFAULT_PRESET),
+    MCMC_SHIPPED: merged(_HOST, _MCMC_PRESET),
+    ABSGRAD_GIVEN: {"strategy": "gsplat-absgrad"},
+    MCMC_GIVEN: {"strategy": "gsplat-mcmc"},
+    RELEASED: {},
+    OURS: {},
+}
+ALL = tuple(CONTENDERS)
+UNCHANGING = ABSGRAD_SHIPPED, MCMC_SHIPPED, RELEASED

@@ -1,0 +1,58 @@
+"""The datasets that the regimes make from a scene. A name is the scene's, or ends in -thin or -few."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarking.regimes.cases import GROWTH, SCALE_BUDGET
+from splat_densify.data.capture.colmap.binary import write_model
+from splat_densify.data.dataset import load_dataset
+from splat_densify.data.prepare.pipeline import prepare
+from splat_densify.errors import InputError
+from splat_densify.train.frame import evenly_spaced
+
+_FEW = 24
+_ONE_SIDE = ("skull",)  # spread over its whole orbit, so few photos overlap too little to be placed
+
+
+def dataset_folder(name: str, scenes: Path, out: Path) -> Path:
+    """It is made in `out` once."""
+    scene, _, kind = name.partition("-")
+    if not (scenes / scene).is_dir():
+        raise InputError(f"{scenes} has no scene {scene}. Name those that it has with --only.")
+    if kind and not (out / name).exists():
+        print(f"Making the dataset {name}", flush=True)
+        out.mkdir(parents=True, exist_ok=True)
+        {"thin": _thinned, "few": _from_few_photos}[kind](scenes / scene, out / name)
+    return out / name if kind else scenes / scene
+
+
+def _thinned(scene: Path, folder: Path) -> None:
+    """The scene with a cloud as small for the scale model's budget as a real one is for a real budget."""
+    dataset = load_dataset(scene)
+    rows = np.random.RandomState(0).permutation(len(dataset.points))[: SCALE_BUDGET // GROWTH]
+    with tempfile.TemporaryDirectory(dir=folder.parent) as work:
+        made = Path(work, folder.name)
+        write_model(
+            made / "sparse/0",
+            replace(dataset.model, points=dataset.points[rows], colors=dataset.colors[rows]),
+        )
+        shutil.copytree(dataset.photo_folder, made / "images")
+        made.rename(folder)
+
+
+def _from_few_photos(scene: Path, folder: Path) -> None:
+    """Cameras and points come from these photos alone, through `prepare`."""
+    dataset = load_dataset(scene)
+    chosen = evenly_spaced(range(len(dataset.views)), _FEW)
+    if scene.name in _ONE_SIDE:
+        axes = np.array([camera.world_to_camera[2, :3] for camera in dataset.cameras])
+        unlike = -axes @ axes.T
+        chosen = unlike[np.sort(unlike)[:, _FEW - 1].argmin()].argsort()[:_FEW].tolist()
+    with tempfile.TemporaryDirectory() as work:
+        for index in chosen:
+            shutil.copy(dataset.views[index].picture.path, work)
+        prepare(Path(work), folder)

@@ -1,0 +1,58 @@
+"""The work of one process: the runs on one dataset, each trained and then scored as a file."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from benchmarking.regimes.releases import train_with
+from benchmarking.regimes.steering import SteeredTrainer
+from benchmarking.regimes.training import RECORD, SPLATS, Bench
+from benchmarking.runs import Flags
+from splat_densify.data.splats.reading import read_splats
+from splat_densify.files import atomic_write
+from splat_densify.train.evaluation import METRICS, Metric, evaluate
+from splat_densify.train.evaluation.lpips import Lpips
+from splat_densify.train.frame import evenly_spaced
+from splat_densify.train.views import View
+
+SCORES = "scores.json"
+LPIPS_PHOTOS = 8  # on a CPU, where LPIPS of them all takes longer than a short run
+
+
+class Job(NamedTuple):
+    dataset: Path
+    runs: dict[Path, Flags]  # by folder
+    released: dict[Path, Flags]  # those that `release` trains
+    release: Path | None
+    device: str
+    threads: int
+
+
+def work(job: Job) -> None:
+    torch.set_num_threads(job.threads)
+    bench, network = Bench(job.dataset, job.device), Lpips(device=job.device)
+    untrained = {folder: flags for folder, flags in job.released.items() if not (folder / RECORD).exists()}
+    if job.release and untrained:
+        train_with(job.release, job.dataset, untrained, job.device, job.threads)
+    for folder, flags in (job.released | job.runs).items():
+        if not (folder / RECORD).exists():
+            bench.train(flags, folder, SteeredTrainer)
+        record = json.loads((folder / RECORD).read_text())
+        dataset = bench.at_size(record["max_size"])
+        judged = evenly_spaced(dataset.test, LPIPS_PHOTOS) if job.device == "cpu" else dataset.test
+
+        def lpips(image: Tensor, view: View, judged: Sequence[int] = judged) -> Tensor | None:
+            return network(image, view.rgb, view.valid) if view.index in judged else None
+
+        metrics = *METRICS, Metric("lpips", lpips)
+        scores = evaluate(read_splats(folder / SPLATS), dataset, job.device, metrics=metrics)
+        with atomic_write(folder / SCORES) as file:
+            file.write(json.dumps(scores | record).encode())
+        print(
+            f"{job.dataset.name}/{folder.name}: {scores['psnr']:.2f} dB in {record['seconds']:.0f} s",
+            flush=True,
+        )

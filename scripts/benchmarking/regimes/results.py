@@ -1,0 +1,110 @@
+"""Each run's scores: from `kept.json` for the contenders that never change, or else by training."""
+
+import json
+import multiprocessing
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from benchmarking.regimes.cases import Case
+from benchmarking.regimes.contenders import CONTENDERS, OURS, RELEASED, RELEASED_COMMIT, UNCHANGING
+from benchmarking.regimes.jobs import SCORES, Job, work
+from benchmarking.regimes.releases import release_code
+from benchmarking.runs import Flags, merged
+from splat_densify.data.dataset import load_dataset
+from splat_densify.files import atomic_write
+
+KEPT = Path(__file__).with_name("kept.json")
+
+
+class Scores(NamedTuple):
+    psnr: float
+    ssim: float
+    lpips: float
+    gaussians: float
+    seconds: float
+
+
+class Run(NamedTuple):
+    case: Case
+    contender: str
+    seed: int
+    fingerprint: str  # of the very photos, cameras and points
+
+    @property
+    def key(self) -> str:
+        size = " ".join(f"{name}={getattr(value, 'stem', value)}" for name, value in self.case.flags.items())
+        return f"{self.case.dataset} {self.fingerprint}; {size} seed={self.seed}; {self.contender}{self._changes or ''}"
+
+    @property
+    def _changes(self) -> Flags:
+        return (self.contender == OURS and self.case.changes) or {}
+
+    @property
+    def flags(self) -> Flags:
+        return merged(CONTENDERS[self.contender], self.case.flags, self._changes, {"seed": self.seed})
+
+    def folder(self, out: Path) -> Path:
+        return out / "runs" / re.sub(r"[^\w.]+", "-", self.key)
+
+
+Results = list[tuple[Run, Scores]]
+
+
+def read_kept() -> dict[str, Scores]:
+    return {key: Scores(*values) for key, values in json.loads(KEPT.read_text()).items()}
+
+
+def keep(results: Results) -> None:
+    kept = read_kept() | {run.key: scores for run, scores in results if run.contender in UNCHANGING}
+    lines = (f"  {json.dumps(key)}: {json.dumps([round(x, 4) for x in kept[key]])}" for key in sorted(kept))
+    with atomic_write(KEPT) as file:
+        file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def measure(
+    cases: Iterable[Case], datasets: Mapping[str, Path], out: Path, device: str, jobs: int
+) -> Results:
+    """What is kept, which is of the CPU, or finished in `out` is not run again."""
+    prints = {name: load_dataset(path).fingerprint[:8] for name, path in datasets.items()}
+    runs = [
+        Run(c, name, seed, prints[c.dataset])
+        for c in cases
+        for name in c.contenders
+        for seed in range(c.seeds)
+    ]
+    kept = read_kept() if device == "cpu" else {}
+    groups = defaultdict(list)
+    for run in runs:
+        if run.key not in kept and not (run.folder(out) / SCORES).exists():
+            groups[run.case.dataset, run.case.is_long and run.key].append(run)
+
+    def job(group: list[Run]) -> Job:
+        ours = {run.folder(out): run.flags for run in group if run.contender != RELEASED}
+        released = {run.folder(out): run.flags for run in group if run.contender == RELEASED}
+        code = release_code(RELEASED_COMMIT, out / "releases") if released else None
+        return Job(
+            datasets[group[0].case.dataset],
+            ours,
+            released,
+            code,
+            device,
+            max(torch.get_num_threads() // jobs, 1),
+        )
+
+    longest_first = sorted(
+        groups.values(), key=lambda group: (group[0].case.regime != "full", not group[0].case.is_long)
+    )
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as processes:
+        list(processes.map(work, map(job, longest_first)))
+    return [(run, kept.get(run.key) or _read(run.folder(out))) for run in runs]
+
+
+def _read(folder: Path) -> Scores:
+    found = json.loads((folder / SCORES).read_text())
+    return Scores._make(found[name] for name in Scores._fields)

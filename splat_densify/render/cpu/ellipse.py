@@ -1,0 +1,244 @@
+"""The screen ellipse of a 3D Gaussian, and its gradient (EWA splatting, Zwicker et al. 2001), in lanes.
+
+With R the Gaussian's rotation, S its scales and J the Jacobian of the pinhole projection with respect to
+world position, the rows `a` and `b` of J R S give the screen covariance [[a.a, a.b], [a.b, b.b]].
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from splat_densify.kernels.jit import inline
+from splat_densify.kernels.memory import load, store
+from splat_densify.kernels.simd import (
+    Lanes,
+    Mask,
+    ceil,
+    clamp,
+    log2,
+    maximum,
+    minimum,
+    select,
+    sqrt,
+    to_int_bits,
+    totals,
+)
+from splat_densify.render.cpu.constants import FRUSTUM_MARGIN, MAX_EXTENT, MIN_ALPHA
+from splat_densify.render.cpu.vectors import (
+    Matrix,
+    Vector,
+    add,
+    apply,
+    apply_transposed,
+    cross,
+    dot,
+    hadamard,
+    mix,
+    times,
+    where,
+)
+
+_MAX_RADIUS = 2.0**30  # fits an int32
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class Camera(NamedTuple):
+    rotation: Matrix
+    translation: Vector
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+
+
+class Ellipse(NamedTuple):
+    """A projected Gaussian, with what the backward pass needs again."""
+
+    x: Lanes  # x / z, in the camera's frame
+    y: Lanes
+    z: Lanes
+    near_x: Lanes  # x / z, held near the view
+    near_y: Lanes
+    jacobian_x: Vector
+    jacobian_y: Vector
+    a: Vector
+    b: Vector
+    xx: Lanes  # the covariance, blurred
+    xy: Lanes
+    yy: Lanes
+    det: Lanes
+    compensation: Lanes  # the share of its opacity that antialiasing leaves
+
+
+@inline
+def camera_of(view: np.ndarray, K: np.ndarray, width: int, height: int) -> Camera:
+    rotation = (
+        (view[0, 0], view[0, 1], view[0, 2]),
+        (view[1, 0], view[1, 1], view[1, 2]),
+        (view[2, 0], view[2, 1], view[2, 2]),
+    )
+    translation = view[0, 3], view[1, 3], view[2, 3]
+    return Camera(rotation, translation, K[0, 0], K[1, 1], K[0, 2], K[1, 2], width, height)
+
+
+@inline
+def normalise(quat: Any) -> Any:
+    w, x, y, z = quat
+    inverse = 1.0 / maximum(sqrt(w * w + x * x + y * y + z * z), 1e-12)
+    return (w * inverse, x * inverse, y * inverse, z * inverse), inverse
+
+
+@inline
+def rotation_of(unit: Any) -> Matrix:
+    w, x, y, z = unit
+    return (
+        (1.0 - 2.0 * (y * y + z * z), 2.0 * (x * y - w * z), 2.0 * (x * z + w * y)),
+        (2.0 * (x * y + w * z), 1.0 - 2.0 * (x * x + z * z), 2.0 * (y * z - w * x)),
+        (2.0 * (x * z - w * y), 2.0 * (y * z + w * x), 1.0 - 2.0 * (x * x + y * y)),
+    )
+
+
+@inline
+def _quat_gradient(unit: Any, inverse_norm: Lanes, g: Matrix) -> Any:
+    """From the gradient `g` of the rotation matrix to that of the unnormalised quaternion."""
+    w, x, y, z = unit
+    twist = g[2][1] - g[1][2], g[0][2] - g[2][0], g[1][0] - g[0][1]
+    xy, xz, yz = g[0][1] + g[1][0], g[0][2] + g[2][0], g[1][2] + g[2][1]
+    dw = dot(twist, (x, y, z))
+    dx = w * twist[0] + y * xy + z * xz - 2.0 * x * (g[1][1] + g[2][2])
+    dy = w * twist[1] + x * xy + z * yz - 2.0 * y * (g[0][0] + g[2][2])
+    dz = w * twist[2] + x * xz + y * yz - 2.0 * z * (g[0][0] + g[1][1])
+    along, k = w * dw + x * dx + y * dy + z * dz, 2.0 * inverse_norm
+    return (dw - along * w) * k, (dx - along * x) * k, (dy - along * y) * k, (dz - along * z) * k
+
+
+@inline
+def _near_view(slope: Lanes, focal: float, centre: float, size: int) -> Lanes:
+    margin = FRUSTUM_MARGIN * 0.5 * size
+    return clamp(slope, -(centre + margin) / focal, (size - centre + margin) / focal)
+
+
+@inline
+def ellipse_of(camera: Camera, mean: Vector, rotation: Matrix, scale: Vector, blur: float) -> Ellipse:
+    x, y, z = add(apply(camera.rotation, mean), camera.translation)
+    inverse_z = 1.0 / z
+    x, y = x * inverse_z, y * inverse_z
+    near_x = _near_view(x, camera.fx, camera.cx, camera.width)
+    near_y = _near_view(y, camera.fy, camera.cy, camera.height)
+    right, down, forward = camera.rotation
+    jacobian_x = times(add(right, times(forward, -near_x)), camera.fx * inverse_z)
+    jacobian_y = times(add(down, times(forward, -near_y)), camera.fy * inverse_z)
+    a = hadamard(apply_transposed(rotation, jacobian_x), scale)
+    b = hadamard(apply_transposed(rotation, jacobian_y), scale)
+    xx, xy, yy = dot(a, a), dot(a, b), dot(b, b)
+    normal = cross(a, b)
+    sharp_det = dot(normal, normal)  # xx yy - xy^2, without the cancellation that ruins it for needles
+    det = sharp_det + blur * (xx + yy + blur)
+    compensation = sqrt(sharp_det / det)
+    return Ellipse(
+        x, y, z, near_x, near_y, jacobian_x, jacobian_y, a, b, xx + blur, xy, yy + blur, det, compensation
+    )
+
+
+@inline
+def in_frame(camera: Camera, x: Lanes, y: Lanes, rx: Lanes, ry: Lanes) -> Mask:
+    """Whether a box around the pixel (x, y) overlaps the picture."""
+    return (x + rx > 0.0) & (x - rx < camera.width) & (y + ry > 0.0) & (y - ry < camera.height)
+
+
+@inline
+def on_screen(camera: Camera, e: Ellipse, opacity: Lanes, near: float, far: float, radius_clip: float) -> Any:
+    """Which are seen, and their radii, centres, depths and conics, which are zero for the others."""
+    extent = minimum(sqrt(2 * math.log(2) * maximum(log2(opacity / MIN_ALPHA), 0.0)), MAX_EXTENT)
+    rx = minimum(ceil(extent * sqrt(e.xx)), _MAX_RADIUS)
+    ry = minimum(ceil(extent * sqrt(e.yy)), _MAX_RADIUS)
+    u, v = e.x * camera.fx + camera.cx, e.y * camera.fy + camera.cy
+    seen = (e.z >= near) & (e.z <= far) & (e.det > 0.0) & (e.det < _LARGEST)
+    seen = seen & (opacity >= MIN_ALPHA) & (opacity < _LARGEST) & (maximum(rx, ry) > radius_clip)
+    seen = seen & in_frame(camera, u, v, rx, ry)
+    radii = to_int_bits(select(seen, rx, 0.0)), to_int_bits(select(seen, ry, 0.0))
+    u, v, depth = where(seen, (u, v, e.z))
+    return seen, radii, (u, v), depth, where(seen, times((e.yy, -e.xy, e.xx), 1.0 / e.det))
+
+
+@inline
+def may_be_seen(camera: Camera, mean: Vector, longest: Lanes, blur: float, near: float) -> Mask:
+    """All that `on_screen` would see, and a few more, from the position and the longest scale alone."""
+    x, y, z = add(apply(camera.rotation, mean), camera.translation)
+    inverse_z = 1.0 / z
+    x, y, reach = x * inverse_z, y * inverse_z, MAX_EXTENT * longest * inverse_z
+    near_x = _near_view(x, camera.fx, camera.cx, camera.width)
+    near_y = _near_view(y, camera.fy, camera.cy, camera.height)
+    margin = MAX_EXTENT * math.sqrt(blur) + 2.0
+    rx = reach * camera.fx * sqrt(1.0 + near_x * near_x) + margin
+    ry = reach * camera.fy * sqrt(1.0 + near_y * near_y) + margin
+    return (z >= near) & in_frame(camera, x * camera.fx + camera.cx, y * camera.fy + camera.cy, rx, ry)
+
+
+@inline
+def _covariance_gradient(e: Ellipse, d_conic: Vector, d_compensation: Lanes, blur: float) -> Vector:
+    """The gradient of (xx, xy, yy): -Q G Q for the conic Q, plus that of sqrt(sharp det / det)."""
+    a, b, c = times((e.yy, -e.xy, e.xx), 1.0 / e.det)
+    da, db, dc = d_conic
+    inverse = (
+        -(a * a * da + a * b * db + b * b * dc),
+        -(2.0 * (a * b * da + b * c * dc) + (a * c + b * b) * db),
+        -(b * b * da + b * c * db + c * c * dc),
+    )
+    rest, shift = 1.0 - e.compensation * e.compensation, blur / e.det
+    d_ratio = d_compensation * 0.5 / (e.compensation + 1e-6)
+    return add(inverse, times((rest * a - shift, 2.0 * rest * b, rest * c - shift), d_ratio))
+
+
+@inline
+def ellipse_gradient(
+    camera: Camera,
+    mean: Vector,
+    quat: Any,
+    scale: Vector,
+    blur: float,
+    seen: Mask,
+    d_outputs: Any,
+    d_view: np.ndarray,
+) -> Any:
+    """From the gradients of the centre, depth, conic and compensation to those of mean, quat and scale.
+
+    That of the view matrix is added to `d_view` [4, 4], unless it is empty.
+    """
+    (d_u, d_v), d_depth, d_conic, d_compensation = d_outputs
+    unit, inverse_norm = normalise(quat)
+    rotation = rotation_of(unit)
+    e = ellipse_of(camera, mean, rotation, scale, blur)
+    d_xx, d_xy, d_yy = _covariance_gradient(e, d_conic, d_compensation, blur)
+    d_a, d_b = mix(e.a, 2.0 * d_xx, e.b, d_xy), mix(e.b, 2.0 * d_yy, e.a, d_xy)
+    d_scale = add(
+        hadamard(d_a, apply_transposed(rotation, e.jacobian_x)),
+        hadamard(d_b, apply_transposed(rotation, e.jacobian_y)),
+    )
+    d_a, d_b = hadamard(d_a, scale), hadamard(d_b, scale)
+    d_rotation = (
+        mix(d_a, e.jacobian_x[0], d_b, e.jacobian_y[0]),
+        mix(d_a, e.jacobian_x[1], d_b, e.jacobian_y[1]),
+        mix(d_a, e.jacobian_x[2], d_b, e.jacobian_y[2]),
+    )
+    d_quat = _quat_gradient(unit, inverse_norm, d_rotation)
+
+    d_jacobian_x, d_jacobian_y = apply(rotation, d_a), apply(rotation, d_b)
+    inverse_z, forward = 1.0 / e.z, camera.rotation[2]
+    d_right = times(d_jacobian_x, camera.fx * inverse_z)
+    d_down = times(d_jacobian_y, camera.fy * inverse_z)
+    d_x = d_u * camera.fx - select(e.x == e.near_x, dot(d_right, forward), 0.0)
+    d_y = d_v * camera.fy - select(e.y == e.near_y, dot(d_down, forward), 0.0)
+    shrink = d_x * e.x + d_y * e.y + dot(d_jacobian_x, e.jacobian_x) + dot(d_jacobian_y, e.jacobian_y)
+    d_point = where(seen, (d_x * inverse_z, d_y * inverse_z, d_depth - shrink * inverse_z))
+    if d_view.size:
+        d_forward = mix(d_right, -e.near_x, d_down, -e.near_y)
+        first = (*where(seen, add(d_right, times(mean, d_point[0]))), d_point[0])
+        second = (*where(seen, add(d_down, times(mean, d_point[1]))), d_point[1])
+        third = (*where(seen, add(d_forward, times(mean, d_point[2]))), d_point[2])
+        store(d_view, 0, load(d_view, 0) + totals(first + second + third))
+    d_quat = (select(seen, d_quat[0], 0.0), *where(seen, d_quat[1:]))
+    return apply_transposed(camera.rotation, d_point), d_quat, where(seen, d_scale)

@@ -1,0 +1,149 @@
+"""The kernels of a step that works only on the rows in view, each against its torch reference."""
+
+import gsplat
+import pytest
+import torch
+from torch.testing import assert_close
+
+from splat_densify.densify.evidence.cover import Screen, vote
+from splat_densify.kernels.paths import largest_gap, load
+from splat_densify.optim.rmsprop.seen_rows import NAMES, seen_rows_step, trial_update
+from splat_densify.render import in_view
+from splat_densify.render.cpu.drawer import CpuDrawer
+from splat_densify.render.excess_depth import excess_depth
+from splat_densify.render.tile_lists import TILE, tile_lists, trial_splats
+from tests.optim.gaussians import noise
+
+CPU = torch.device("cpu")
+
+
+def everything(update):
+    return [t.cpu().clone() for name in NAMES for t in (update.part(name)[0], *update.part(name)[1].values())]
+
+
+@pytest.mark.parametrize(("count", "bands"), [(1, 15), (71, 0), (71, 3), (530, 15)])
+@pytest.mark.parametrize("everyone", [False, True])
+def test_rows_that_waited_catch_up_with_the_updates_that_they_missed(fused, count, bands, everyone):
+    step, device = fused(seen_rows_step)
+    results = []
+    for function, where in (step, device), (seen_rows_step.reference, CPU):
+        seen, update = trial_update(where, count, bands)
+        seen[0] = 1
+        for grad in update.grads.values():
+            grad[seen == 0] = torch.nan  # what is not seen must not be read
+        update.part("scales")[2]["max_step"] = update.part("means")[2]["max_step"] = 0.003
+        before = everything(update)
+        function(seen, update._replace(everyone=everyone))
+        assert not seen.any()
+        results.append(
+            ([new - old for new, old in zip(everything(update), before, strict=True)], update.last.cpu())
+        )
+    (found, last), (expected, true_last) = results
+    assert torch.equal(last, true_last)
+    for ours, true in zip(found, expected, strict=True):
+        assert_close(ours, true, rtol=0, atol=0.02 * float(true.abs().max()) + 3e-7 if true.numel() else 0)
+
+
+def test_rows_out_of_view_stay_exactly_as_they_are(fused):
+    step, device = fused(seen_rows_step)
+    seen, update = trial_update(device)
+    hidden, before = (seen == 0).cpu(), everything(update)
+    step(seen, update)
+    assert all(
+        torch.equal(old[hidden], new[hidden]) for old, new in zip(before, everything(update), strict=True)
+    )
+    assert not torch.equal(before[0][~hidden], everything(update)[0][~hidden])
+
+
+def drawn(drawer, device, count, bands, degree, depth):
+    model, shot = in_view.trial_model(device, count, bands), in_view.trial_shot(device, degree, depth)
+    return [t.cpu() for t in in_view.drawn_and_learned(drawer, model, shot)]
+
+
+SHOTS = [(71, 15, 3, True), (1100, 15, 1, False), (48, 3, 1, True), (71, 0, 0, False)]
+
+
+@pytest.mark.parametrize("case", SHOTS, ids=str)
+def test_the_cpus_drawer_agrees_with_rasterization_and_autograd(case):
+    assert largest_gap(drawn(CpuDrawer(), CPU, *case), drawn(in_view.reference, CPU, *case)) < 2e-4
+
+
+@pytest.mark.parametrize("case", SHOTS[::2], ids=str)
+def test_the_gpus_drawer_agrees_with_rasterization_and_autograd(gpu, triton_device, case):
+    if (drawer := in_view.drawer_for(triton_device)) is None:
+        assert gsplat.__version__ >= "1.6"
+        pytest.skip("this gsplat is not called stage by stage")
+    found, expected = (drawn(function, triton_device, *case) for function in (drawer, in_view.reference))
+    assert_close(found[:3], expected[:3], rtol=0, atol=1e-5)
+    assert largest_gap(found, expected) < 2e-4
+
+
+def test_a_drawer_that_sees_nothing_gives_an_empty_picture_and_no_gradient():
+    model, shot = in_view.trial_model(CPU), in_view.trial_shot(CPU)
+    model.params["means"].data[:, 2] -= 50
+    picture = CpuDrawer()(model, shot)
+    model.seen.zero_()
+    picture.image.sum().backward()
+    assert not (picture.image.any() or picture.alpha.any() or model.seen.any())
+    assert (
+        len(picture.info["gaussian_ids"]) < 16
+    )  # at most the last group, whose idle lanes lie at the origin
+
+
+def test_exact_lists_hold_every_tile_that_a_splat_colours_and_few_others():
+    centres, splats = trial_splats(CPU)
+    offsets, ids = tile_lists.reference(centres, splats)
+    down, across = splats.grid
+    pixels = torch.cartesian_prod(torch.arange(down * TILE), torch.arange(across * TILE)).flip(1) + 0.5
+    (dx, dy), (a, b, c) = (pixels[:, None] - centres).unbind(2), splats.conics.T
+    alphas = (
+        splats.opacities * (-(a * dx * dx + c * dy * dy) / 2 - b * dx * dy).exp() * (splats.radii[:, 0] > 0)
+    )
+    needed = (alphas >= 1 / 255).view(down, TILE, across, TILE, -1).any(3).any(1).flatten(0, 1)
+    listed = torch.zeros_like(needed)
+    for tile, own in enumerate(ids.long().tensor_split(offsets.flatten()[1:].long())):
+        listed[tile, own] = True
+        assert (splats.depths[own].diff() >= 0).all()
+    assert not (needed & ~listed).any()
+    assert needed.sum() <= len(ids) < 1.03 * needed.sum()
+
+
+@pytest.mark.parametrize("one_radius", [False, True])
+def test_tile_lists(triton_device, one_radius):
+    def lists(function, device):
+        centres, splats = trial_splats(device, 300)
+        radii = (splats.radii[:, 0] * 0.8).int() if one_radius else splats.radii
+        return [t.cpu() for t in function(centres, splats._replace(radii=radii))]
+
+    assert_close(
+        lists(load(tile_lists.triton), triton_device), lists(tile_lists.reference, CPU), rtol=0, atol=0
+    )
+
+
+def test_the_depth_term(fused):
+    term, device = fused(excess_depth)
+    found, expected = excess_depth.trial(term, device), excess_depth.trial(excess_depth.reference, CPU)
+    assert largest_gap([t.cpu() for t in found], expected) < 1e-5
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_the_cover_of_the_backdrop(fused, packed):
+    kernel, device = fused(vote)
+    centres, radii = noise(1, 4500, 2) * 9 + 11, (noise(1, 4500, 2, seed=1) + 2).clamp(min=0).int()
+    ids = torch.arange(4500).flip(0) if packed else None
+    covers = []
+    for function, where in (kernel, device), (vote.reference, CPU):
+        splats = [(t[0] if packed else t).to(where) for t in (centres, radii)]
+        screen = Screen(splats[1], None if ids is None else ids.to(where), None, 50, 30, 1)
+        arguments = (
+            splats[0],
+            screen,
+            (noise(4500, seed=2) > 1).float().to(where),
+            torch.zeros(4500, device=where),
+        )
+        if function(*arguments) is NotImplemented:
+            assert (fused.kind, packed) == ("Triton", True)
+            vote.reference(*arguments)
+        covers.append(arguments[-1].cpu())
+    assert len(covers[1].unique()) == 3
+    assert_close(*covers)

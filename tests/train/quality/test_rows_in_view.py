@@ -1,0 +1,60 @@
+"""A run that skips the rows out of view, or pools views, is the run that it stands for."""
+
+import io
+from pathlib import Path
+
+import pytest
+import torch
+
+from splat_densify.data.dataset import load_dataset
+from splat_densify.kernels.threads import reserve_cores
+from splat_densify.train.config import TrainConfig
+from splat_densify.train.evaluation import evaluate
+from splat_densify.train.settings import resolve
+from splat_densify.train.trainer import Trainer
+from splat_densify.train.updating import RowsInView
+from tests.train.hard_scenes import walk_through
+from tests.train.runs import finish
+
+
+@pytest.fixture(scope="module")
+def corridor(tmp_path_factory):
+    """Each camera has the rest of the walk behind it."""
+    return load_dataset(walk_through(tmp_path_factory.mktemp("corridor")))
+
+
+def start(dataset, steps, tuning, saved=None, **flags):
+    flags = {"budget": 1500, "exposure": "off", "background": "none", "stereo": "off"} | flags
+    config = TrainConfig(dataset=dataset.root, out=Path(), steps=steps, tuning=tuning, **flags)
+    return Trainer(dataset, resolve(config, dataset), saved=saved)
+
+
+@pytest.mark.parametrize("flags", [{}, {"strategy": "gsplat-mcmc"}, {"views_per_step": 2}], ids=str)
+def test_the_picture_is_as_good_as_on_all_rows(corridor, flags):
+    calm = {"means_rate": 1e-4, "scales_rate": 0.01}  # or chance decides by 2 dB
+    trainers = [start(corridor, 100, calm | {"skip_unseen": skip}, **flags) for skip in (True, False)]
+    assert [isinstance(trainer.updating, RowsInView) for trainer in trainers] == [True, False]
+    skipping, whole = (evaluate(finish(trainer).splats(), corridor)["psnr"] for trainer in trainers)
+    assert skipping == pytest.approx(whole, abs=0.4)
+
+
+def test_every_row_has_caught_up_at_the_end(corridor):
+    trainer = start(corridor, 30, {}, strategy="none")
+    ages = trainer.optimizers["means"].state
+    for _ in range(29):
+        trainer.step()
+    assert ages[trainer.params["means"]]["age"].min() < 25
+    assert set(ages[finish(trainer).params["means"]]["age"].tolist()) == {30}
+
+
+def test_it_resumes_exactly_amid_a_pool_of_views_and_on_other_threads(corridor):
+    tuning, file = {"pooled_views": 4, "pool_from": 0.0}, io.BytesIO()
+    trainer = start(corridor, 60, tuning, budget=5000)
+    for _ in range(22):
+        trainer.step()
+    assert trainer.method.pooled(22) == 0
+    torch.save(trainer.state_dict(), file)
+    saved = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    with reserve_cores(3):
+        resumed = finish(start(corridor, 60, tuning, saved, budget=5000))
+    assert all(map(torch.equal, finish(trainer).params.values(), resumed.params.values()))
