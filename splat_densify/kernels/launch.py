@@ -46,3 +46,23 @@ def all_float32(*tensors: Tensor) -> bool:
 def own_rows(BLOCK: tl.constexpr) -> tl.tensor:
     """This program's `BLOCK` rows, in 64 bits: `shN` passes 2^31 values at 48 million Gaussians."""
     return tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+
+
+@triton.jit
+def _flat(values: tl.tensor, like: tl.tensor) -> tl.tensor:
+    return tl.reshape(tl.broadcast_to(values, like.shape), [like.shape[0] * like.shape[1] * like.shape[2]])
+
+
+@triton.jit
+def load_run(values: tl.tensor, at: tl.tensor, mask: tl.tensor, other: tl.constexpr) -> tl.tensor:
+    """`tl.load` of a block with three axes, such that neighbouring threads take neighbouring places.
+
+    Left to itself, Triton before 3.9 spreads a warp along the first axis, and so over distant rows.
+    """
+    return tl.reshape(tl.load(values + _flat(at, at), _flat(mask, at), other), at.shape)
+
+
+@triton.jit
+def store_run(values: tl.tensor, at: tl.tensor, new: tl.tensor, mask: tl.tensor) -> None:
+    """The `tl.store` that goes with `load_run`."""
+    tl.store(values + _flat(at, at), _flat(new, at), _flat(mask, at))

@@ -128,7 +128,7 @@ class Blueprint:
             options |= {"own_axes": params, "axes_power": tuning.axes_power}
             options["max_step"] = tuning.means_max_step
         if name == "scales":
-            options["max_step"] = tuning.scales_max_step
+            options["max_step"] = tuning.scales_max_step * math.sqrt(views)
         if name == "quats" and tuning.own_turns:
             options["own_axes"] = params
         if name in _DRIFTING:

@@ -68,7 +68,7 @@ class MethodTuning:
     anchor_colors: bool = True
     drift: float = 2.5
     # In one update, a position moves at most this multiple of its Gaussian's longest scale (along own axes
-    # only), and a log scale by at most this much. 0 is no bound.
+    # only), and a log scale by at most this much, times the root of the views. 0 is no bound.
     means_max_step: float = field(default=0.25, kw_only=True)
     scales_max_step: float = field(default=0.03, kw_only=True)
     # From `pool_from` on, the Gaussians move only once for this many views, by the sum of their gradients.
@@ -101,7 +101,7 @@ class MethodTuning:
         base = cls()
         # Below 1,500 views most rows stay young throughout, and long first steps would shake them all.
         youth = max(haste_of(views) - 20, 0) / 40
-        # Below 300 there is hardly time to close the gaps between the start's Gaussians.
+        # Below 300 there is hardly time to close the gaps between the start's Gaussians, or to paint a sky.
         rush = min(max(300 - views, 0) / 200, 1)
         # From 7,000 to 30,000 the rates stay as they are, and the rounds go on for longer instead.
         pace = _LONG_VIEWS * max(views / _STANDARD_VIEWS, min(views / _LONG_VIEWS, 1))
@@ -111,7 +111,7 @@ class MethodTuning:
             **base._rates_for(pace),
             start_scale=base.start_scale + 0.15 * rush,
             scales_max_step=base.scales_max_step + 0.04 * rush,
-            rmsprop_warmup=base.rmsprop_warmup + 0.4 * youth,
+            rmsprop_warmup=base.rmsprop_warmup + 0.4 * youth * (1 - rush),
             refine_every=min(base.refine_every * _boost(views) ** 1.4, 0.04),
             refine_stop=base.refine_stop + 0.2 * leisure,
             rate_reset_at=base.rate_reset_at + 0.2 * leisure,

@@ -11,6 +11,7 @@ from splat_densify.optim.rmsprop.seen_rows import SeenRows, seen_rows_step
 from splat_densify.render.in_view import Drawer, Model, Picture, Shot, drawer_for
 from splat_densify.train.frame import NEAR_PLANE
 from splat_densify.train.model import CLASSIC_BLUR, draw
+from splat_densify.train.parts.learned import LearnedPart, OpacityHead
 from splat_densify.train.views import View
 
 if TYPE_CHECKING:
@@ -85,9 +86,15 @@ class RowsInView(AllRows):
         trainer, update = self.trainer, self.trainer.updates_done + 1
         everyone = trainer.densifier.rounds.due(update) or update == trainer.settings.updates
         weight = 1 / views if trainer.settings.aggregator == "mean" else 1.0
-        self._rows.step(
-            weight, trainer.method.pooled(update), everyone=everyone, shaded=trainer.sh_degree > 0
-        )
+        rows, pooled = self._rows, trainer.method.pooled(update)
+        rows.take_autograds()
+        if trainer.ranks.count > 1:
+            rows.clear_unseen()
+            trainer.ranks.sum(
+                [rows.seen, *(t for name, t in rows.grads.items() if name != "shN" or trainer.sh_degree)]
+            )
+        rows.step(weight, pooled, everyone=everyone, shaded=trainer.sh_degree > 0)
+        self._leave_to_first()
         super().update(views)
 
     def follow_rows(self) -> None:
@@ -97,12 +104,18 @@ class RowsInView(AllRows):
         return self._rows.state_dict()
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        if saved:  # a run may have begun on all rows, as on several ranks
+        if saved:  # a run may have begun on all rows, as on a GPU without Triton
             self._rows.load_state_dict(saved)
+            self._leave_to_first()
+
+    def _leave_to_first(self) -> None:
+        """The gradients that wait in a pool are those of all ranks, and must be counted once."""
+        if not self.trainer.ranks.first:
+            self._rows.seen.zero_()
 
 
 def choose_updating(trainer: "Trainer", learned: Mapping[str, Tensor]) -> AllRows:
-    """The kernels for the rows in view know the method's own optimiser, on one device."""
+    """The kernels for the rows in view know the method's own optimiser, and of the learned parts the head."""
     settings, tuning = trainer.settings, trainer.settings.tuning
     rules = tuning.axes_power, tuning.own_turns, tuning.anchor_colors, tuning.drift, tuning.rmsprop_warmup
     served = (
@@ -111,13 +124,13 @@ def choose_updating(trainer: "Trainer", learned: Mapping[str, Tensor]) -> AllRow
         and all((*rules, tuning.sh0_rate))
         and settings.aggregator in ("mean", "sum")
         and settings.sh_keep == 1
-        and trainer.ranks.count == 1
+        and all(
+            isinstance(part, OpacityHead) or type(part).fold is LearnedPart.fold for part in trainer.parts
+        )
     )
-    if (
-        served
-        and seen_rows_step.path(trainer.device).kind != "torch"
-        and (drawer := drawer_for(trainer.device))
-    ):
+    served = served and seen_rows_step.path(trainer.device).kind != "torch"
+    drawer = drawer_for(trainer.device) if served else None
+    if all(trainer.ranks.share(drawer is not None)) and drawer is not None:
         return RowsInView(
             trainer, {name: p for name, p in learned.items() if name not in trainer.params}, drawer
         )

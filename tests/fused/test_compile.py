@@ -132,12 +132,12 @@ def test_the_drawers_kernels_compile_without_spills(degree, depth, triton, monke
 
 
 def test_neighbouring_threads_of_the_anchor_take_neighbouring_values(triton, monkeypatch):
-    """Each load or store of whole rows of harmonics has the channels, and then the harmonics, across a warp."""
+    """The rows of harmonics are loaded and stored as flat runs, which no release can lay out otherwise."""
     code = compiled_kernels(anchored_step, monkeypatch)[-1].asm["ttgir"]
-    accesses = re.findall(r"tt\.(load|store) .*tensor<\d+x16x4x!tt\.ptr<f32>, (#\w+)>", code)
+    accesses = re.findall(r"tt\.(load|store) .*tensor<1024x!tt\.ptr<f32>, (#\w+)>", code)
     assert [kind for kind, _ in accesses] == ["load"] * 3 + ["store"] * 2
     for _, layout in accesses:
-        assert re.search(rf"{layout} = .*threadsPerWarp = \[1, 8, 4\]", code)
+        assert re.search(rf"{layout} = .*sizePerThread = \[1\], threadsPerWarp = \[32\]", code)
 
 
 def assert_no_spills(kernels, triton, tmp_path):

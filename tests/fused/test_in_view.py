@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from splat_densify.densify.evidence.cover import Screen, vote
-from splat_densify.kernels.paths import largest_gap, load
+from splat_densify.kernels.paths import TRITON_SWITCH, largest_gap, load
 from splat_densify.optim.rmsprop.seen_rows import NAMES, seen_rows_step, trial_update
 from splat_densify.render import in_view
 from splat_densify.render.cpu.drawer import CpuDrawer
@@ -69,7 +69,10 @@ def test_the_cpus_drawer_agrees_with_rasterization_and_autograd(case):
 
 
 @pytest.mark.parametrize("case", SHOTS[::2], ids=str)
-def test_the_gpus_drawer_agrees_with_rasterization_and_autograd(gpu, triton_device, case):
+def test_the_gpus_drawer_agrees_with_rasterization_and_autograd(gpu, triton_device, monkeypatch, case):
+    monkeypatch.setenv(TRITON_SWITCH, "1")
+    for operation in tile_lists, in_view.draw_in_view:
+        monkeypatch.setattr(operation, "paths", {})
     if (drawer := in_view.drawer_for(triton_device)) is None:
         assert gsplat.__version__ >= "1.6"
         pytest.skip("this gsplat is not called stage by stage")

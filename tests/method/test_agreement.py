@@ -24,8 +24,9 @@ def test_whole_runs_agree(tmp_path):
     dataset = load_dataset(tmp_path)
 
     def trainer_with(**tuning):
-        flags = {"steps": STEPS, "budget": BUDGET, "background": "none", "exposure": "off"}
-        config = TrainConfig(dataset=tmp_path, out=Path(), tuning={"depth_weight": 0} | tuning, **flags)
+        flags = {"steps": STEPS, "budget": BUDGET, "background": "none", "exposure": "off", "stereo": "off"}
+        own = {"depth_weight": 0, "slope_weight": 0, "skip_unseen": False}  # what a host lacks
+        config = TrainConfig(dataset=tmp_path, out=Path(), tuning=own | tuning, **flags)
         return Trainer(dataset, resolve(config, dataset))
 
     # The host starts as gsplat's trainer does: as wide as the gaps between points, and faint.

@@ -16,7 +16,7 @@ from tests.train.runs import finish, trainer_for
 
 @pytest.mark.parametrize("strategy", ["gsplat-default", "gsplat-absgrad"])
 def test_the_pieces_do_what_gsplats_own_hook_does(dataset, strategy):
-    tuning = {"average_last": 0.0, "depth_weight": 0.0}
+    tuning = {"average_last": 0.0, "depth_weight": 0.0, "skip_unseen": False}
     ours, stock = (trainer_for(dataset, strategy=strategy, tuning=tuning) for _ in range(2))
     gsplats, state, optimizers = stock.densifier.strategy, stock.densifier.state, stock.densifier.optimizers
     for update in range(1, 21):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.spatial import KDTree
 
 from splat_densify.data.dataset import load_dataset
 from splat_densify.data.splats.ply import read_ply
@@ -17,6 +18,7 @@ from tests.train.runs import finish, moved, run, trainer_for, with_model
 def test_the_export_lies_on_colmaps_points(dataset):
     splats = trainer_for(dataset, strategy="none", budget=10_000).splats()
     assert not splats.offset.any()
+    splats = splats.select(KDTree(splats.means).query(dataset.points)[1])  # they are in another order
     np.testing.assert_allclose(splats.means, dataset.points, atol=1e-4)
     np.testing.assert_allclose(splats.sh0[:, 0] * 0.28209479 + 0.5, dataset.colors / 255, atol=1e-5)
 

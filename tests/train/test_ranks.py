@@ -31,6 +31,7 @@ AGGREGATORS = ("mean", "sum", "pcgrad", "upgrad")
 # 25 steps leave the second rank without a view in the last update.
 CASES = {
     "score": {"steps": 25, "views_per_step": 2, "score": "error"},
+    "pooled": {"steps": 24, "views_per_step": 2, "tuning": {"pooled_views": 4, "pool_from": 0.0}},
     "upgrad": {"steps": 24, "views_per_step": 2, "aggregator": "upgrad"},
     "default": {"steps": 24, "views_per_step": 2, "strategy": "gsplat-default"},
     "mcmc": {"steps": 24, "views_per_step": 2, "strategy": "gsplat-mcmc"},
@@ -80,7 +81,9 @@ def first_update(tiny, ranks, aggregator):
     """The gradients that the optimisers get from five views, and the bytes handed to each collective."""
     dataset, gradients = load_dataset(tiny), {}
     flags = {"views_per_step": 5, "aggregator": aggregator, "budget": 40, "opacity_head": True}
-    settings = resolve(config_for(tiny, steps=100, tuning={"sh_degree_every": 0}, **flags), dataset)
+    settings = resolve(
+        config_for(tiny, steps=100, tuning={"sh_degree_every": 0, "skip_unseen": False}, **flags), dataset
+    )
     trainer = Trainer(dataset, settings, ranks=ranks)
     for name, optimizer in trainer.optimizers.items():
         (param,) = optimizer.param_groups[0]["params"]

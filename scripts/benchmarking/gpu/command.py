@@ -22,6 +22,7 @@ from benchmarking.gpu.traffic import traffic
 from benchmarking.runs import markdown
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.errors import InputError
+from splat_densify.kernels.paths import TRITON_SWITCH
 from splat_densify.train.device import cuda_problem
 from splat_densify.train.frame import frame_of
 from splat_densify.train.operations import OPERATIONS
@@ -105,6 +106,7 @@ def counted(dataset: Dataset, device: torch.device, options: Options, parts: tup
         raise InputError(f"Nothing can be counted, because {obstacle}.")
     if "traffic" in parts and (len(parts) > 1 or os.environ.get("TRITON_INTERPRET") != "1"):
         raise InputError("--parts traffic runs alone, and with TRITON_INTERPRET=1.")
+    os.environ[TRITON_SWITCH] = "1"  # which the emulation would turn off
     emulation.install()
     if "traffic" in parts:
         return traffic(device)

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import tests.cuda.emulation as emulation
-from benchmarking.gpu.steps import PLAIN, Step
+from benchmarking.gpu.steps import PLAIN, POOLED, Step
 from benchmarking.runs import markdown
 from splat_densify.kernels.paths import Path, load
 from splat_densify.render.tile_lists import Projected, tile_lists
@@ -43,11 +43,13 @@ _UPDATED = {
     "_turn": ("quats", "squares", "drifts", "ages"),
     "_add_evidence": ("count", "grad2d", "grad2d_fourth", "sensitivity", "largest"),
 }
+_SUMS = "d_sh0", "d_shN", "means_sums", "quats_sums", "scales_sums", "logits_sums"  # those too, in a pool
 
 
 class Counter(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, pooling: bool) -> None:
         super().__init__()
+        self._pooling = pooling
         self.launches, self.bytes, self._paused = 0, 0, False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -85,7 +87,9 @@ class Counter(TorchDispatchMode):
 
     def triton_kernel(self, kernel: Any, *arguments: Any, **_: Any) -> None:
         named = dict(zip(kernel.arg_names, arguments, strict=False))
-        self._launch(arguments, [named[name] for name in _UPDATED.get(kernel.__name__, ()) if name in named])
+        sums = _SUMS if self._pooling and kernel.__name__.startswith("add_") else ()
+        updated = (*_UPDATED.get(kernel.__name__, ()), *sums)
+        self._launch(arguments, [named[name] for name in updated if name in named])
 
     def _launch(self, read: Any, written: Any) -> None:
         self.launches += 1
@@ -101,12 +105,12 @@ def _bytes(tensors: Iterable[Tensor]) -> int:
     return sum({t.data_ptr(): min(t.nbytes, t.untyped_storage().nbytes()) for t in tensors}.values())
 
 
-def count(step: Step, device: torch.device) -> Counter:
-    """The mean of `EVERY` steps, of which one has the depth term, after a first that makes the state."""
+def count(step: Step, device: torch.device, pooling: bool) -> Counter:
+    """The mean of `EVERY` steps, of which one has the depth term, after as many that make the state."""
     from triton.runtime import JITFunction
 
-    for steps in 1, EVERY:
-        counter = Counter()
+    for steps in EVERY, EVERY:
+        counter = Counter(pooling)
         with (
             emulation.wrap_kernels(counter.gsplat_kernel),
             patch.object(JITFunction, "run", lambda *a, c=counter, **k: c.triton_kernel(*a, **k)),
@@ -121,7 +125,7 @@ def count(step: Step, device: torch.device) -> Counter:
 def counts(builders: Mapping[str, Callable[[], Step]], device: torch.device) -> str:
     for operation in OPERATIONS:  # without the trial, which would have to run the kernel
         operation.paths[device] = Path("Triton", load(operation.triton))
-    found = {name: count(build(), device) for name, build in builders.items()}
+    found = {name: count(build(), device, name == POOLED) for name, build in builders.items()}
     if fallen := [op.name for op in OPERATIONS if op.paths[device].kind != "Triton"]:
         raise RuntimeError(f"{', '.join(fallen)} fell back to torch, so the counts are not those of a GPU.")
     plain = found[PLAIN]

@@ -21,7 +21,7 @@ from splat_densify.train.views import View, ViewFeed
 
 Step = Callable[[], object]
 OURS, PLAIN, FUSED_ADAM = "splat-densify", "plain gsplat", "plain gsplat, with fused Adam"
-ALL_ROWS = "splat-densify, on all rows"
+ALL_ROWS, POOLED = "splat-densify, on all rows", "splat-densify, pooling four views"
 WARM_UP, TIMED, REPEATS = 20, 150, 3  # together fewer steps than come before either strategy's first round
 GROWING_STEPS = 3000
 
@@ -66,7 +66,7 @@ def contenders(
         def start_values(self) -> dict[str, Tensor]:
             return dict(model)
 
-    def ours(**changes: bool) -> Step:
+    def ours(**changes: float) -> Step:
         tuning = {"sh_degree_every": 0.0, "pooled_views": 1, **changes}
         settings = settings_for(dataset, device, steps=30_000, budget=len(model["means"]), tuning=tuning)
         trainer = FromModel(dataset, settings, device)
@@ -83,6 +83,7 @@ def contenders(
         FUSED_ADAM: lambda: plain(True),
         ALL_ROWS: lambda: ours(skip_unseen=False),
         OURS: ours,
+        POOLED: lambda: ours(pooled_views=4, pool_from=0.0),
     }
 
 

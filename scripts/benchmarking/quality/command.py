@@ -18,7 +18,6 @@ from benchmarking.quality import (
     importance,
     outside,
     score,
-    short,
     shrinking,
     unsteady,
 )
@@ -34,7 +33,6 @@ Part = Literal[
     "threshold",
     "importance",
     "region",
-    "short",
     "shrinking",
     "unsteady",
     "ablation",
@@ -99,7 +97,6 @@ def main(options: Options) -> None:
             "stock-adam": lambda: comparisons.stock_adam(runner, size, seeds),
             "importance": lambda: importance.table(runner, size),
             "region": lambda: importance.focus_table(runner, size),
-            "short": lambda: short.table(runner),
             "long": lambda: comparisons.long_run(runner, options.focus, size),
         }
         with ThreadPoolExecutor(len(parts)) as threads:

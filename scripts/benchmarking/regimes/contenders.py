@@ -1,6 +1,8 @@
 """Who is compared: gsplat's two strategies, each as shipped and given all else of ours, and two of ours."""
 
 from benchmarking.runs import Flags, merged
+from splat_densify.method import MethodTuning
+from splat_densify.train.settings.tuning import tuning_for
 
 ABSGRAD_SHIPPED, MCMC_SHIPPED = "absgrad, as shipped", "MCMC, as shipped"
 ABSGRAD_GIVEN, MCMC_GIVEN = "absgrad, given all else", "MCMC, given all else"
@@ -56,3 +58,18 @@ CONTENDERS: dict[str, Flags] = {
 }
 ALL = tuple(CONTENDERS)
 UNCHANGING = ABSGRAD_SHIPPED, MCMC_SHIPPED, RELEASED
+
+_TUNED = (
+    *("start_share", "start_scale", "prune_opacity", "prune_large_after", "opacity_reset_every"),
+    *("opacity_penalty", "scale_penalty", "mcmc_noise"),
+)
+
+
+def flags_of(contender: str, run: Flags) -> Flags:
+    """In a long run the command gives gsplat's strategies their own settings. Here they keep the tuned ones."""
+    flags = merged(CONTENDERS[contender], run)
+    if contender in (ABSGRAD_GIVEN, MCMC_GIVEN) and run.get("steps", 0) > 15_000:
+        tuned = tuning_for(flags["strategy"], 7_000, 1300)
+        stop = MethodTuning.for_length(run["steps"]).refine_stop
+        flags["tuning"] = {name: getattr(tuned, name) for name in _TUNED} | {"refine_stop": stop}
+    return flags

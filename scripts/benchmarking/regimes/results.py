@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 
 from benchmarking.regimes.cases import Case
-from benchmarking.regimes.contenders import CONTENDERS, OURS, RELEASED, RELEASED_COMMIT, UNCHANGING
+from benchmarking.regimes.contenders import OURS, RELEASED, RELEASED_COMMIT, UNCHANGING, flags_of
 from benchmarking.regimes.jobs import SCORES, Job, work
 from benchmarking.regimes.releases import release_code
 from benchmarking.runs import Flags, merged
@@ -47,7 +47,7 @@ class Run(NamedTuple):
 
     @property
     def flags(self) -> Flags:
-        return merged(CONTENDERS[self.contender], self.case.flags, self._changes, {"seed": self.seed})
+        return merged(flags_of(self.contender, self.case.flags), self._changes, {"seed": self.seed})
 
     def folder(self, out: Path) -> Path:
         return out / "runs" / re.sub(r"[^\w.]+", "-", self.key)

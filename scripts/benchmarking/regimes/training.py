@@ -33,14 +33,18 @@ class Bench:
 
     def train(self, flags: dict[str, Any], folder: Path, kind: type[Trainer] = Trainer) -> None:
         """Write the result and its seconds, which cover the start and the steps, but no reading of photos."""
+        trainer, seconds = self.run(flags, kind)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_ply(folder / SPLATS, trainer.splats())
+        (folder / RECORD).write_text(json.dumps({"seconds": seconds, "max_size": trainer.settings.max_size}))
+
+    def run(self, flags: dict[str, Any], kind: type[Trainer]) -> tuple[Trainer, float]:
+        """The finished trainer and its seconds. What `auto` finds in the photos is looked for only once."""
         if not self._found:
             settings = self._run(_WARM_UP, Trainer)[0].settings
             background = ",".join(map(str, settings.background)) if settings.background else "none"
             self._found = {"exposure": "on" if settings.exposure else "off", "background": background}
-        trainer, seconds = self._run(self._found | flags, kind)
-        folder.mkdir(parents=True, exist_ok=True)
-        write_ply(folder / SPLATS, trainer.splats())
-        (folder / RECORD).write_text(json.dumps({"seconds": seconds, "max_size": trainer.settings.max_size}))
+        return self._run(self._found | flags, kind)
 
     def _run(self, flags: dict[str, Any], kind: type[Trainer]) -> tuple[Trainer, float]:
         config = TrainConfig(dataset=self._dataset.root, out=Path(), **flags)

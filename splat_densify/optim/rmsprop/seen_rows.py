@@ -33,7 +33,11 @@ class Update(NamedTuple):
     def part(self, name: str) -> tuple[Tensor, State, Group]:
         optimizer = self.optimizers[name]
         group = optimizer.param_groups[0]
-        return group["params"][0].detach(), optimizer.state_of(group["params"][0], group), group
+        param = group["params"][0]
+        if name == "shN" and not self.shaded:  # it gets no state before its first step
+            shapes = {"square_avg": (0, 0, 0), "anchor_slopes": (0, 0), "age": (0,), "anchor_weight": (0,)}
+            return param.detach(), {key: param.new_empty(shape) for key, shape in shapes.items()}, group
+        return param.detach(), optimizer.state_of(param, group), group
 
 
 def reference(seen: Tensor, update: Update) -> None:
@@ -131,8 +135,6 @@ class SeenRows:
         self, weight: float = 1.0, pooled: int = 1, *, everyone: bool = False, shaded: bool = True
     ) -> None:
         """`pooled` is the argument of `pooling`. At 0, the gradients only wait for the next call."""
-        if dense := {name: grad for name in NAMES if (grad := self._params[name].grad) is not None}:
-            self._add_dense(dense)
         if not pooled:
             return
         self._number += 1
@@ -144,15 +146,21 @@ class SeenRows:
             self._number = 0
             self._last.zero_()
 
-    def _add_dense(self, dense: Mapping[str, Tensor]) -> None:
-        """What autograd has left in `.grad`, as for a penalty on all Gaussians."""
+    @torch.no_grad()
+    def take_autograds(self) -> None:
+        """Add what autograd has left in `.grad`, as it does for a penalty on all Gaussians."""
+        if dense := [name for name in NAMES if self._params[name].grad is not None]:
+            self.clear_unseen()
+            self.seen.fill_(1)
+        for name in dense:
+            self.grads[name] += self._params[name].grad
+            self._params[name].grad = None
+
+    def clear_unseen(self) -> None:
+        """Make `grads` whole gradients."""
         unseen = (self.seen == 0).nonzero()[:, 0]
-        for name, grad in self.grads.items():
+        for grad in self.grads.values():
             grad.index_fill_(0, unseen, 0)
-            if name in dense:
-                grad += dense[name]
-                self._params[name].grad = None
-        self.seen.fill_(1)
 
     def state_dict(self) -> dict[str, Any]:
         rows = self.seen.nonzero()[:, 0]

@@ -152,9 +152,10 @@ def add_gradients(
                 (r, g, b), d_depth = load_rows(colors, at, LANES, 3), zero
             else:
                 (r, g, b), d_depth = load_rows(colors, at, LANES, 4)[:3], _column(d, COLOR + 3)
+            # `where` also keeps a product from fusing with its sum, so views add up as they do over ranks.
             d_color = select(r > 0.0, d_r, 0.0), select(g > 0.0, d_g, 0.0), select(b > 0.0, d_b, 0.0)
             mean, scale = load_rows(means, i, count, 3), _scales(log_scales, i, count)
-            _add_three(d_sh0, i, count, begun, times(d_color, SH_C0))
+            _add_three(d_sh0, i, count, begun, where(lit, times(d_color, SH_C0)))
             if terms:
                 add_row_gradients(d_shN, terms, i, mean, eye, d_color, lit, begun)
 
@@ -170,13 +171,16 @@ def add_gradients(
                 d_views[task],
             )
             _add_three(d_means, i, count, begun, d_mean)
-            _add_three(d_log_scales, i, count, begun, hadamard(d_scale, scale))
+            _add_three(d_log_scales, i, count, begun, where(lit, hadamard(d_scale, scale)))
             before = load_rows(d_quats, i, count if bits(begun) else 0, 4)
             d_w = select(begun, before[0], 0.0) + d_quat[0]
             store_rows(d_quats, i, count, (d_w, *add(where(begun, before[1:]), d_quat[1:])))
             d_logit = d_level * (1.0 - opacity)
             store_some(
-                d_logits, i, count, select(begun, load_some(d_logits, i, count), 0.0) + d_logit * logit_scale
+                d_logits,
+                i,
+                count,
+                select(begun, load_some(d_logits, i, count), 0.0) + select(lit, d_logit * logit_scale, 0.0),
             )
             d_logit_scale += select(lit, d_logit * load_some(logits, i, count), 0.0)
         d_logit_scales[task] = total(d_logit_scale)

@@ -56,12 +56,13 @@ def draw(model: Model, shot: Shot) -> Picture:
     return Picture(*image.split(3, -1), alphas, info) if shot.depth else Picture(image, None, alphas, info)
 
 
-def _show_gradient(of: Tensor, leaf: Tensor) -> None:
-    """Without the copy that `retain_grad` would make."""
-    source = weakref.ref(of)
+def _show_gradient(of: Tensor, leaf: Any) -> None:
+    """Without the copy that `retain_grad` would make. The hook holds `leaf` weakly, or neither would be freed."""
+    leaf.source, held = of, weakref.ref(leaf)
 
     def show(gradient: Tensor) -> None:
-        leaf.grad, leaf.absgrad = gradient, getattr(source(), "absgrad", None)  # type: ignore[attr-defined]
+        if (shown := held()) is not None:
+            shown.grad, shown.absgrad = gradient, getattr(shown.source, "absgrad", None)
 
     of.register_hook(show)
 

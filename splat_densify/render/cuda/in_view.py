@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from splat_densify.kernels.launch import own_rows
+from splat_densify.kernels.launch import load_run, own_rows, store_run
 from splat_densify.render.cuda.harmonics import basis_of, direction
 
 
@@ -30,7 +30,7 @@ def shade(
     RADII: tl.constexpr, CHANNELS: tl.constexpr, USED: tl.constexpr, STORED: tl.constexpr, WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A fourth channel gets the depth. Shapes are [rows, harmonics, channels], so a warp reads one run."""
+    """A fourth channel gets the depth. Shapes are [rows, harmonics, channels]."""
     rows, terms, channels = (
         own_rows(BLOCK)[:, None, None],
         tl.arange(0, WIDTH)[None, :, None],
@@ -41,9 +41,8 @@ def shade(
     basis, _, _, _ = basis_of(table, terms, x, y, z)
     rgb = seen & (channels < 3)
     values = tl.load(sh0 + 3 * rows + channels + 0 * terms, rgb & (terms == 0), 0.0)
-    values += tl.load(
-        shN + 3 * (STORED * rows + terms - 1) + channels, rgb & (terms > 0) & (terms < USED), 0.0
-    )
+    higher = rgb & (terms > 0) & (terms < USED)
+    values += load_run(shN, 3 * (STORED * rows + terms - 1) + channels, higher, 0.0)
     color = 0.5 + tl.sum(basis * values, 1)[:, None, :]
     color = tl.where(color < 0, 0.0, color)
     if CHANNELS == 4:
@@ -90,12 +89,8 @@ def add_colors(
     )
     _add(d_sh0 + 3 * rows + channels + 0 * terms, d_values, rgb & (terms == 0), begun)
     if STORED > 0:
-        _add(
-            d_shN + 3 * (STORED * rows + terms - 1) + channels,
-            d_values,
-            rgb & (terms > 0) & (terms <= STORED),
-            begun,
-        )
+        at, higher = 3 * (STORED * rows + terms - 1) + channels, rgb & (terms > 0) & (terms <= STORED)
+        store_run(d_shN, at, load_run(d_shN, at, higher & begun, 0.0) + d_values, higher)
 
 
 @triton.jit(do_not_specialize=["count"])

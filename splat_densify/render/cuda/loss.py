@@ -126,9 +126,9 @@ def _error_at(
     render: tl.tensor, photo: tl.tensor, valid: tl.tensor, unit: tl.tensor, rows: tl.tensor, columns: tl.tensor,
     height: tl.tensor, length: tl.tensor, MASKED: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
-    """Render less photo on a patch that may begin a pixel outside the picture, and where that counts."""
-    counts = _counts(valid, rows, ((columns + 3) // 3 - 1)[None, :], height, length, MASKED)
-    x, y = _pair(render, photo, unit, rows * length + columns[None, :], counts)
+    """Render less photo at places up to a pixel outside the picture, and where that counts."""
+    counts = _counts(valid, rows, (columns + 3) // 3 - 1, height, length, MASKED)
+    x, y = _pair(render, photo, unit, rows * length + columns, counts)
     return x - y, counts
 
 
@@ -150,6 +150,14 @@ def _forward(
     sums: tl.tensor, LEARNING: tl.constexpr, MASKED: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     top, columns = _patch(length, ROWS, COLUMNS)
+    by_column = tl.zeros([COLUMNS], tl.float32)
+    for step in range(ROWS):  # row by row and first, or the moments would not fit into the registers
+        here, counted = _error_at(render, photo, valid, unit, top + step, columns, height, length, MASKED)
+        right, _ = _error_at(render, photo, valid, unit, top + step, columns + 3, height, length, MASKED)
+        below, _ = _error_at(render, photo, valid, unit, top + step + 1, columns, height, length, MASKED)
+        sloping = tl.where(counted, tl.abs(here - right) + tl.abs(here - below), 0.0)
+        by_column += (1 - ssim_weight) * tl.abs(here) + slope_weight * sloping
+    differences = tl.sum(by_column, 0)
     mx, my = tl.zeros([ROWS, COLUMNS], tl.float32), tl.zeros([ROWS, COLUMNS], tl.float32)
     squares, product = tl.zeros([ROWS, COLUMNS], tl.float32), tl.zeros([ROWS, COLUMNS], tl.float32)
     for step in range(ROWS + 2 * RADIUS):
@@ -187,14 +195,7 @@ def _forward(
         tl.store(slopes + at, slope_mx, inside)
         tl.store(slopes + plane + at, -similarity * over_structure, inside)
         tl.store(slopes + 2 * plane + at, 2 * light * over_both, inside)
-    x, y = _pair(render, photo, unit, at, counts)
-    terms = (1 - ssim_weight) * tl.abs(x - y) - ssim_weight * similarity
-    for axis in tl.static_range(2):
-        ahead, _ = _error_at(
-            render, photo, valid, unit, rows + axis, columns + 3 * (1 - axis), height, length, MASKED
-        )
-        terms += tl.where(counts, slope_weight * tl.abs(x - y - ahead), 0.0)
-    tl.store(sums + 2 * tl.program_id(0), tl.sum(tl.sum(terms, 0), 0))
+    tl.store(sums + 2 * tl.program_id(0), differences - ssim_weight * tl.sum(tl.sum(similarity, 0), 0))
     tl.store(sums + 2 * tl.program_id(0) + 1, tl.sum(tl.sum(counts.to(tl.float32), 0), 0))
 
 
@@ -244,7 +245,19 @@ def _backward(
             row_squares += weight * tl.load(slope + plane, present, 0.0)
             row_product += weight * tl.load(slope + 2 * plane, present, 0.0)
         down = _weights_down(taps, step, ROWS)
-        by_mean += down * row_mean[None, :]
+        # The two L1 terms join the first sum row by row, since there are no registers for a fourth.
+        here, _ = _error_at(render, photo, valid, unit, row, columns, height, length, MASKED)
+        direct = (1 - ssim_weight) * _sign(here)
+        for axis in tl.static_range(2):
+            ahead, _ = _error_at(
+                render, photo, valid, unit, row + axis, columns + 3 * (1 - axis), height, length, MASKED
+            )
+            behind, counted = _error_at(
+                render, photo, valid, unit, row - axis, columns - 3 * (1 - axis), height, length, MASKED
+            )
+            direct += slope_weight * (_sign(here - ahead) + tl.where(counted, _sign(here - behind), 0.0))
+        own = (tl.arange(0, ROWS) + RADIUS == step)[:, None]
+        by_mean += down * (ssim_weight * row_mean)[None, :] - tl.where(own, direct[None, :], 0.0)
         by_squares += down * row_squares[None, :]
         by_product += down * row_product[None, :]
 
@@ -252,13 +265,5 @@ def _backward(
     at, inside = rows * length + columns[None, :], (rows < height) & (columns < length)[None, :]
     counts = _counts(valid, rows, (columns // 3)[None, :], height, length, MASKED)
     x, y = _pair(render, photo, unit, at, counts)
-    slope = (1 - ssim_weight) * _sign(x - y) - ssim_weight * (by_mean + 2 * x * by_squares + y * by_product)
-    for axis in tl.static_range(2):
-        ahead, _ = _error_at(
-            render, photo, valid, unit, rows + axis, columns + 3 * (1 - axis), height, length, MASKED
-        )
-        behind, counted = _error_at(
-            render, photo, valid, unit, rows - axis, columns - 3 * (1 - axis), height, length, MASKED
-        )
-        slope += slope_weight * (_sign(x - y - ahead) + tl.where(counted, _sign(x - y - behind), 0.0))
+    slope = -by_mean - ssim_weight * (2 * x * by_squares + y * by_product)
     tl.store(d_render + at, tl.where(counts, slope * (tl.load(d_loss) / tl.load(count)), 0.0), inside)

@@ -32,7 +32,7 @@ class Ranks:
 
     def sum(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor by its sum over the ranks, in one message."""
-        if self.count > 1:
+        if self.count > 1 and tensors:
             flat = _flatten(tensors)
             with self.contact():
                 dist.all_reduce(flat)

@@ -27,7 +27,7 @@ class Journal:
     def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
         self.history: list[Progress] = []
-        self.seconds = trainer.stereo_seconds
+        self.seconds = 0.0
         self.compile_seconds: float | None = 0.0  # None in a run of 0.2.0 or before, whose `seconds` hold it
         self._loss = torch.zeros((), device=trainer.device)  # summed since the last line of the log
         self._positions: dict[str, list[Tensor]] = {"added": [], "recycled": []}

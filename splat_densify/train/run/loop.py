@@ -86,6 +86,7 @@ class _Run:
         self.plan, self.trainer, self.folder = plan, trainer, folder
         self.settings, self.ranks = trainer.settings, trainer.ranks
         self.journal = Journal(trainer)
+        self.journal.seconds = trainer.stereo_seconds
         self.saved_at = time.monotonic()
 
     def events(self, device_reason: str) -> Iterator[Event]:

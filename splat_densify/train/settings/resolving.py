@@ -104,7 +104,7 @@ class _Capacity(NamedTuple):
 
 
 _CPU = _Capacity(640, 3_000, 12_000, 40, 200_000)
-_GPU = _Capacity(1600, 30_000, 150_000, 10, 3_000_000)
+_GPU = _Capacity(1600, 10_000, 150_000, 4, 3_000_000)
 _STEPS_PER_PHOTO = 25
 _FEWEST_GAUSSIANS = 5_000
 _AMPLE_BYTES_PER_GAUSSIAN = 4_000  # several times the parameters, their gradients and the optimiser's state

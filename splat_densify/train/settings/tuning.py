@@ -17,6 +17,7 @@ from splat_densify.values import typed_table
 
 _STANDARD_SIZE = 1300
 _COARSE_FROM = 400  # pixels. Smaller photos take too little of a step's time for halving them to pay
+_COARSER_BELOW = 4_000  # steps. Such a run learns too little of the finest detail to miss it
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ def tuning_for(
         tuning = tuning.for_trained_start()
     if trained or max_size < _COARSE_FROM:
         tuning = replace(tuning, coarse_until=0.0)
+    elif steps < _COARSER_BELOW:
+        tuning = replace(tuning, coarse_until=0.7)
     if plain:
         tuning = replace(tuning, backdrop=0.0)
     tuning = replace(tuning, **typed_table(overrides or {}, get_type_hints(Tuning), "[tuning]"))

@@ -12,20 +12,26 @@ from splat_densify.train.frame import Frame
 
 Report = Callable[[int, int], None]
 
+_FEW_PHOTOS = 40
 # A step takes about as long as its Gaussians, a third of its pixels and this many more Gaussians would.
 _STEP_OVERHEAD = 7_000
 _WORK_A_SEED = 9_000  # in that unit, so that matching takes under a tenth of the run
 
 
 def seeds_wanted(choice: str, dataset: Dataset, start: int, budget: int, steps: int) -> int:
-    """`start` is the most Gaussians that the run may begin with. `auto` wants at least to double the cloud."""
-    lacking = max(start - len(dataset.points), 0)
+    """`start` is the most Gaussians that the run may begin with.
+
+    Few photos give a cloud with large holes, so seeds then also take the place of some of its points. `auto`
+    does without where it has no time to add half as many points as there are.
+    """
+    points, photos = len(dataset.points), len(dataset.train)
+    count = start if photos <= _FEW_PHOTOS and points < 2 * start else max(start - points, 0)
     if choice != "auto":
-        return lacking if choice == "on" else 0
+        return count if choice == "on" else 0
     camera = dataset.cameras[dataset.train[0]]
     work = steps * (budget + camera.width * camera.height // 3 + _STEP_OVERHEAD)
-    count = min(lacking, work // _WORK_A_SEED)
-    return count if count >= len(dataset.points) and len(dataset.train) > 1 else 0
+    count = min(count, work // _WORK_A_SEED)
+    return count if 2 * count >= points and photos > 1 else 0
 
 
 def find_seeds(

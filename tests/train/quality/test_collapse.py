@@ -27,7 +27,9 @@ def test_a_short_run_is_as_good_as_one_at_gsplats_rates(scene, tmp_path):
     dataset = load_dataset(scene(tmp_path))
 
     def psnr(tuning):
-        config = TrainConfig(dataset=tmp_path, out=Path(), steps=200, budget=2000, tuning=tuning)
+        config = TrainConfig(
+            dataset=tmp_path, out=Path(), steps=300, budget=2000, stereo="off", tuning=tuning
+        )
         return evaluate(finish(Trainer(dataset, resolve(config, dataset))).splats(), dataset)["psnr"]
 
     assert psnr({}) > psnr(GENTLE) - 0.5 > psnr(UNBOUNDED | {"rmsprop_warmup": 0.4})

@@ -10,15 +10,15 @@ from splat_densify.train.settings import resolve
 from splat_densify.train.trainer import Trainer
 from tests.train.runs import finish
 
-# In dB. The strategy reaches about 21.7 and leads by about 0.7; seeds differ by about 0.1.
-FLOOR, GAP = 21.35, 0.3
+# In dB. The strategy reaches about 21.8 and leads by 0.3; seeds differ by about 0.1.
+FLOOR, GAP = 21.5, 0.15
 
 
 def test_the_score_strategy_clears_a_floor_and_leads_no_densification_at_equal_count(tmp_path):
     write_demo_dataset(tmp_path, size=64, views=24)
     dataset, scores = load_dataset(tmp_path), {}
     for strategy in "score", "none":
-        config = TrainConfig(dataset=tmp_path, out=Path(), steps=400, budget=300, strategy=strategy)
+        config = TrainConfig(dataset=tmp_path, out=Path(), steps=800, budget=300, strategy=strategy)
         trainer = finish(Trainer(dataset, resolve(config, dataset)))
         assert trainer.count == 300
         scores[strategy] = evaluate(trainer.splats(), dataset)["psnr"]

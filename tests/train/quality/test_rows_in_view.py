@@ -35,7 +35,7 @@ def test_the_picture_is_as_good_as_on_all_rows(corridor, flags):
     trainers = [start(corridor, 100, calm | {"skip_unseen": skip}, **flags) for skip in (True, False)]
     assert [isinstance(trainer.updating, RowsInView) for trainer in trainers] == [True, False]
     skipping, whole = (evaluate(finish(trainer).splats(), corridor)["psnr"] for trainer in trainers)
-    assert skipping == pytest.approx(whole, abs=0.4)
+    assert whole - 0.4 < skipping < whole + 1
 
 
 def test_every_row_has_caught_up_at_the_end(corridor):

@@ -32,7 +32,7 @@ def without_points(dataset):
 def test_auto_matches_where_the_cloud_is_small_and_the_run_has_the_time(ball):
     assert settings(ball, steps=7000, budget=10_000).stereo_seeds > len(ball.points)
     assert not settings(ball, steps=7000, budget=10_000, stereo="off").stereo_seeds
-    assert not settings(ball, steps=7000, budget=400).stereo_seeds
+    assert not settings(ball, steps=7000, budget=300).stereo_seeds
     assert not settings(ball, steps=50, budget=10_000).stereo_seeds
     assert settings(ball, steps=50, budget=10_000, stereo="on").stereo_seeds > len(ball.points)
     assert settings(without_points(ball), steps=50, budget=10_000).stereo_seeds

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from splat_densify.kernels.launch import blocks, launch, own_rows
+from splat_densify.kernels.launch import blocks, launch, load_run, own_rows, store_run
 from splat_densify.optim.rmsprop.anchor import TINY, Anchor, is_plain
 from splat_densify.optim.rmsprop.cuda.plain import boost
 from splat_densify.optim.rmsprop.warmup import log_of
@@ -48,24 +48,24 @@ def step_rows(
     rows: tl.tensor, moving: tl.tensor, seen: tl.tensor, pull: tl.tensor, gain: tl.tensor, keep: tl.tensor,
     warm: tl.tensor, lr: tl.tensor, blend: tl.tensor, eps: tl.tensor, TINY: tl.constexpr, BANDS: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Returns what `sh0` must make up. Shapes are [rows, harmonics, channels], so a warp reads one run.
+    """Returns what `sh0` must make up. Shapes are [rows, harmonics, channels].
 
     `pull` is the gradient of `sh0`. Rows that are `moving` but not `seen` have no gradient.
     """
     bands, channels = tl.arange(0, 16)[None, :, None], tl.arange(0, 4)[None, None, :]
     at, stored = rows * BANDS + bands, (bands < BANDS) & (channels < 3)
     own = 3 * BANDS * rows + (3 * bands + channels)
-    slope = tl.load(slopes + at, seen & (bands < BANDS), 0.0)
+    slope = load_run(slopes, at, seen & (bands < BANDS), 0.0)
     weight = keep * tl.load(weights + rows, moving, 0.0) + tl.sum(pull * pull, 2)[:, :, None]
-    rest = gain * tl.load(grads + own, seen & stored, 0.0) - slope * pull
-    square = keep * tl.load(squares + own, moving & stored, 1.0) + blend * rest * rest
+    rest = gain * load_run(grads, own, seen & stored, 0.0) - slope * pull
+    square = keep * load_run(squares, own, moving & stored, 1.0) + blend * rest * rest
     change = tl.where(seen & stored, lr * (rest / (tl.sqrt(square) * warm + eps)), 0.0)
-    value = tl.load(values + own, seen & stored, 0.0) - change
+    value = load_run(values, own, seen & stored, 0.0) - change
     lean = tl.sum(rest * pull, 2)[:, :, None]
     tl.debug_barrier()  # several threads share a row, and all have read its old values
-    tl.store(squares + own, square, moving & stored)
-    tl.store(values + own, value, seen & stored)
-    tl.store(slopes + at, slope + lean / (weight + TINY), seen & (bands < BANDS))
+    store_run(squares, own, square, moving & stored)
+    store_run(values, own, value, seen & stored)
+    store_run(slopes, at, slope + lean / (weight + TINY), seen & (bands < BANDS))
     tl.store(weights + rows, weight, moving)
     return tl.sum(change * slope, 1)[:, None, :]
 
