@@ -5,7 +5,6 @@ import json
 import multiprocessing
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
@@ -17,7 +16,7 @@ import torch
 
 from splat_densify import ScoreStrategy
 from splat_densify.train.config import TrainConfig
-from splat_densify.train.events import Finished, Progress, Started
+from splat_densify.train.events import Finished
 from splat_densify.train.run import train
 from splat_densify.train.strategies import densifier
 
@@ -27,7 +26,6 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 
-_PROCESSOR_SECONDS = "processor-seconds.txt"  # of the steps. Other work on the machine changes them little
 UNCAPPED = "uncapped"  # a flag of the benchmark alone: the budget only thins the start, and thresholds decide
 
 
@@ -40,23 +38,17 @@ def _train(config: TrainConfig, threads: int, uncapped: bool) -> None:
     torch.set_num_threads(threads)
     if uncapped:  # the process ends with this run
         patch.object(densifier, "ScoreStrategy", _without_budget).start()
-    for event in train(config):
-        if isinstance(event, Started):
-            whole, start = event.step == 0, time.process_time()
-        elif isinstance(event, Progress) and whole:
-            seconds = time.process_time() - start
-    if not isinstance(event, Finished):
+    *_, ending = train(config)
+    if not isinstance(ending, Finished):
         raise KeyboardInterrupt
-    if whole:
-        (config.out / _PROCESSOR_SECONDS).write_text(str(seconds))
     (config.out / "checkpoint.pt").unlink()
 
 
 class Runner:
     """`run` may be called from many threads. A run's folder is named after its flags."""
 
-    def __init__(self, scenes: dict[str, Path], out: Path, device: str, jobs: int) -> None:
-        self.scenes, self.out, self._device = scenes, out, device
+    def __init__(self, scenes: dict[str, Path], out: Path, device: Any, jobs: int) -> None:
+        self.scenes, self.out, self.device = scenes, out, device
         self._threads = max(torch.get_num_threads() // jobs, 1)
         self._slots, self._lock = ThreadPoolExecutor(jobs), threading.Lock()
         self._started: dict[Path, Future[Metrics]] = {}
@@ -82,7 +74,7 @@ class Runner:
     def _finish(self, scene: str, flags: Flags, folder: Path) -> Metrics:
         """A fresh process makes the run's memory peak its own."""
         if not (folder / "metrics.json").exists():
-            flags = {**flags, "device": self._device, "resume": (folder / "checkpoint.pt").exists()}
+            flags = {**flags, "device": self.device, "resume": (folder / "checkpoint.pt").exists()}
             uncapped = flags.pop(UNCAPPED, False)
             config = TrainConfig(**{"dataset": self.scenes[scene], "out": folder, **flags})
             with ProcessPoolExecutor(1, self._context) as process:
@@ -91,8 +83,6 @@ class Runner:
         print(
             f"{scene}/{folder.name}: {metrics['psnr']:.2f} dB, {metrics['gaussians']:,} Gaussians", flush=True
         )
-        if (folder / _PROCESSOR_SECONDS).exists():  # a run that was resumed has none
-            metrics["processor_seconds"] = float((folder / _PROCESSOR_SECONDS).read_text())
         return metrics | {
             "folder": folder,
             "tuning": json.loads((folder / "config.json").read_text())["tuning"],

@@ -1,10 +1,14 @@
 """What the strategy's fields amount to."""
 
-from typing import NamedTuple
+import math
+from typing import TYPE_CHECKING, NamedTuple
 
 from splat_densify.choices import ScalerName, SplitName
 from splat_densify.densify.schedule import Schedule
 from splat_densify.densify.scores import Score
+
+if TYPE_CHECKING:
+    from splat_densify.densify.strategy import ScoreStrategy
 
 
 class Policy(NamedTuple):
@@ -34,3 +38,30 @@ class Policy(NamedTuple):
     prune_scale2d: float  # likewise
     closing: bool = False  # the run is about to end, so a model above the budget must shrink to it at once
     spatial_order: bool = False
+
+
+def policy_of(strategy: "ScoreStrategy", step: int) -> Policy:
+    on_screen = step < strategy.refine_scale2d_stop_iter
+    return Policy(
+        schedule=strategy._schedule,
+        budget=strategy.budget,
+        score=strategy._score,
+        scaler=strategy.scaler,
+        alpha=strategy._score.alpha if strategy.alpha is None else strategy.alpha,
+        split=strategy.split,
+        axes=2 if strategy.key_for_gradient == "gradient_2dgs" else 3,
+        revised_opacity=strategy.revised_opacity,
+        recycle=strategy.recycle,
+        backdrop=int(strategy.backdrop * (strategy.budget or 0)),
+        fade=strategy._fade,
+        sampling=strategy.sampling,
+        trained=strategy.trained,
+        prune_opa=strategy.prune_opa,
+        grow_grad2d=strategy.grow_grad2d,
+        grow_scale3d=strategy.grow_scale3d,
+        prune_scale3d=strategy.prune_scale3d,
+        grow_scale2d=strategy.grow_scale2d if on_screen else math.inf,
+        prune_scale2d=strategy.prune_scale2d if on_screen else math.inf,
+        closing=strategy._is_closing(step),
+        spatial_order=strategy.spatial_order,
+    )

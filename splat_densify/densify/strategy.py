@@ -26,7 +26,7 @@ from splat_densify.densify.host import (
     tell_step,
 )
 from splat_densify.densify.opacity import cap_opacities
-from splat_densify.densify.policy import Policy
+from splat_densify.densify.policy import policy_of
 from splat_densify.densify.ranks import Spread
 from splat_densify.densify.round import describe, plan
 from splat_densify.densify.rows.by_host import check_room, checked_mask, insertion, removal
@@ -335,7 +335,7 @@ class ScoreStrategy(DefaultStrategy):
     def _round(self, params: Params, optimizers: Optimizers, state: State, step: int, scene: Any) -> None:
         self._check(params, optimizers)
         self.sync_ranks(params, state)
-        policy, spread = self._policy(step), self._spread(params, state)
+        policy, spread = policy_of(self, step), self._spread(params, state)
         check_room(params, state, self.budget, spread)
         if self.spatial_order and scene is not None:
             raise InputError(
@@ -366,32 +366,6 @@ class ScoreStrategy(DefaultStrategy):
             if self.budget is not None and state["total"] < self.budget:
                 line += " " + shortfall_hint(self.budget, policy.schedule.last_round(), self.max_steps)
             print(line)
-
-    def _policy(self, step: int) -> Policy:
-        on_screen = step < self.refine_scale2d_stop_iter
-        return Policy(
-            schedule=self._schedule,
-            budget=self.budget,
-            score=self._score,
-            scaler=self.scaler,
-            alpha=self._score.alpha if self.alpha is None else self.alpha,
-            split=self.split,
-            axes=2 if self.key_for_gradient == "gradient_2dgs" else 3,
-            revised_opacity=self.revised_opacity,
-            recycle=self.recycle,
-            backdrop=int(self.backdrop * (self.budget or 0)),
-            fade=self._fade,
-            sampling=self.sampling,
-            trained=self.trained,
-            prune_opa=self.prune_opa,
-            grow_grad2d=self.grow_grad2d,
-            grow_scale3d=self.grow_scale3d,
-            prune_scale3d=self.prune_scale3d,
-            grow_scale2d=self.grow_scale2d if on_screen else math.inf,
-            prune_scale2d=self.prune_scale2d if on_screen else math.inf,
-            closing=self._is_closing(step),
-            spatial_order=self.spatial_order,
-        )
 
     # The parts of the policy that every step reads.
 

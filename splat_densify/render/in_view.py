@@ -46,6 +46,12 @@ class Picture(NamedTuple):
     info: dict[str, Any]  # for a strategy. If packed, it also lists some Gaussians whose radii are zero
 
 
+def split_picture(image: Tensor, alpha: Tensor, info: dict[str, Any]) -> Picture:
+    """`image` is [H, W, 3], or has the depth as a fourth channel."""
+    colors, depth = image.split(3, -1) if image.shape[2] == 4 else (image, None)
+    return Picture(colors, depth, alpha, info)
+
+
 class Drawer(Protocol):
     def __call__(self, model: Model, shot: Shot) -> Picture: ...
 
@@ -80,7 +86,7 @@ def reference(model: Model, shot: Shot) -> Picture:
         render_mode="RGB+D" if shot.depth else "RGB",
         absgrad=shot.absgrad,
     )
-    return Picture(images[0, ..., :3], images[0, ..., 3:] if shot.depth else None, alphas, info)
+    return split_picture(images[0], alphas, info)
 
 
 def _add_gradient(total: Tensor, begun: Tensor, gradient: Tensor) -> None:

@@ -1,7 +1,7 @@
 """The lists that gsplat's rasterizer blends, with only the tiles in which a splat can colour a pixel.
 
-gsplat lists every tile of a splat's box, and sorts all entries by tile and depth together. Here the splats are
-sorted by depth once, and their entries then by the tile alone, as in Faster-GS.
+gsplat lists every tile of a splat's box, and sorts all entries by tile and depth together. Here the splats
+are sorted by depth once, and their entries then by the tile alone, as in Faster-GS.
 """
 
 import math

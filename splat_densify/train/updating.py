@@ -8,7 +8,7 @@ from torch import Tensor
 
 from splat_densify.optim import GradientAccumulator
 from splat_densify.optim.rmsprop.seen_rows import SeenRows, seen_rows_step
-from splat_densify.render.in_view import Drawer, Model, Picture, Shot, drawer_for
+from splat_densify.render.in_view import Drawer, Model, Picture, Shot, drawer_for, split_picture
 from splat_densify.train.frame import NEAR_PLANE
 from splat_densify.train.model import CLASSIC_BLUR, draw
 from splat_densify.train.parts.learned import LearnedPart, OpacityHead
@@ -31,7 +31,7 @@ class AllRows:
         image, alpha, info = draw(
             trainer.gaussians(), view, sh_degree=trainer.sh_degree, absgrad=absgrad, depth=depth
         )
-        return Picture(*image.split(3, -1), alpha, info) if depth else Picture(image, None, alpha, info)
+        return split_picture(image, alpha, info)
 
     def collect(self, views: int) -> None:
         """Count the views that the first `views` ranks have just rendered, and their stacked gradients."""

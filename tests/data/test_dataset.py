@@ -259,7 +259,7 @@ CLOUD = np.random.default_rng(0).uniform(-1, 1, (200, 3))
     ("model", "note"),
     [
         (with_points(np.zeros((0, 3))), "no points"),
-        (with_points(CLOUD[:7]), "only 7 points, so training adds random ones"),
+        (with_points(CLOUD[:7]), "only 7 points, so training adds more by matching"),
         (with_points([*CLOUD, [1e5, 0, 0]]), "Far outliers: 1 point"),
         (replace(MODEL, shots=tuple(replace(s, translation=(0, 0, 4)) for s in MODEL.shots)), "barely move"),
         (moved(MODEL, np.array([5e5, 5e6, 0])), "georeferenced"),

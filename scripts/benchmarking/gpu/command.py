@@ -40,8 +40,8 @@ class Options:
     """A COLMAP dataset."""
     parts: tuple[Part, ...] = ()
     """On a GPU, `step` times both steps, and `plain-run` and `our-run` a whole training run each. `counts`
-    and `traffic` are for a machine without one, and `intersections` for any. Default: the first three if there
-    is a GPU, else `counts`."""
+    and `traffic` are for a machine without one, and `intersections` for any. Default: the first three if
+    there is a GPU, else `counts`."""
     model: Path | None = None
     """For `intersections`: a run or a splat file of the dataset."""
     gaussians: int = 1_000_000

@@ -54,7 +54,7 @@ def _requested(work: Callable[[], None]) -> int:
 
 
 def _step_bytes(device: torch.device, shown: int, hidden: int) -> int:
-    """Drawing, the gradients, the statistics and the update. The shown Gaussians are faint, so all are lit."""
+    """Drawing, the gradients, the statistics and the update. The shown are faint, so all are lit."""
     count, shot = shown + hidden, trial_shot(device, depth=False)
     (seen, update), params = trial_update(device, count), trial_model(device, count).params
     with torch.no_grad():

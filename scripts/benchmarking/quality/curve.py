@@ -1,20 +1,25 @@
 """Quality against the number of Gaussians and against time, as a table and as quality.png.
 
-At every point `gsplat-absgrad` runs first, and its final count is the budget of the other two.
+`gsplat-absgrad` is steered to each count, as in the regimes.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from benchmarking.quality.comparisons import ABSGRAD, MCMC, OURS, START_BUDGET
-from benchmarking.runs import Flags, Metrics, Runner, each, markdown
+from benchmarking.quality.comparisons import ABSGRAD, MCMC, OURS
+from benchmarking.regimes.steering import SteeredTrainer
+from benchmarking.regimes.training import Bench
+from benchmarking.runs import Flags, Metrics, Runner, markdown
 from splat_densify.files import atomic_write
+from splat_densify.train.device import choose_device
+from splat_densify.train.evaluation import evaluate
 
-COUNTS = (0.25, 0.5, 1, 2)  # roughly, as multiples of the count in the headline
-LENGTHS = (0.5, 1, 2)  # as multiples of its steps
+COUNTS = 2_500, 5_000, 10_000, 20_000
+LENGTHS = 0.5, 1, 2  # as multiples of the steps, with the second of those counts
 LINES = {
     OURS: ("ScoreStrategy", "#d9480f"),
     ABSGRAD: ("gsplat's DefaultStrategy, absgrad", "#1971c2"),
@@ -25,52 +30,45 @@ Point = dict[str, Metrics]  # by strategy
 
 
 def table(runner: Runner, scene: str, size: Flags) -> str:
-    def point(flags: Flags, of_absgrad: Flags) -> Point:
-        first = runner.run(scene, flags | {"strategy": ABSGRAD, "budget": START_BUDGET} | of_absgrad)
-        equal = flags | {"budget": first["gaussians"]}
-        ours, mcmc = each(lambda strategy: runner.run(scene, equal | {"strategy": strategy}), (OURS, MCMC))
-        return {OURS: ours, ABSGRAD: first, MCMC: mcmc}
+    """Its runs are short, so they share one process and are not kept."""
+    bench = Bench(runner.scenes[scene], choose_device(runner.device)[0].type)
 
-    threshold = runner.run(scene, size | {"strategy": ABSGRAD, "budget": START_BUDGET})["tuning"][
-        "grow_gradient"
-    ]
+    @cache
+    def point(budget: int, steps: int) -> Point:
+        runs = {}
+        for strategy in LINES:
+            flags = size | {"strategy": strategy, "budget": budget, "steps": steps}
+            trainer, seconds = bench.run(flags, SteeredTrainer)
+            scores = evaluate(trainer.splats(), trainer.dataset, trainer.device)
+            runs[strategy] = scores | {"steps": steps, "seconds": seconds}
+        return runs
 
-    def at_count(share: float) -> Point:
-        scaled = {"budget": int(START_BUDGET * share), "tuning": {"grow_gradient": threshold / share**0.8}}
-        return point(size, {} if share == 1 else scaled)
-
-    by_count = each(at_count, COUNTS)
-    by_length = each(lambda times: point(size | {"steps": int(size["steps"] * times)}, {}), LENGTHS)
+    by_count = [point(count, size["steps"]) for count in COUNTS]
+    by_length = [point(COUNTS[1], int(size["steps"] * times)) for times in LENGTHS]
     with atomic_write(runner.out / "quality.png") as file:
         _figure(scene, by_count, by_length).savefig(file, dpi=110)
     rows = (
         [
             f"{runs[OURS]['steps']:,}",
-            f"{runs[ABSGRAD]['gaussians']:,}",
-            *(f"{runs[name]['psnr']:.2f} in {_seconds(runs[name]):.0f} s" for name in (ABSGRAD, MCMC, OURS)),
+            f"{runs[OURS]['gaussians']:,}",
+            *(f"{runs[name]['psnr']:.2f} in {runs[name]['seconds']:.0f} s" for name in (ABSGRAD, MCMC, OURS)),
         ]
         for runs in (*by_count, *(runs for runs in by_length if runs not in by_count))
     )
     return markdown(["steps", "Gaussians", ABSGRAD, MCMC, OURS], rows)
 
 
-def _seconds(run: Metrics) -> float:
-    """The processor's time if it did the work and the run was never resumed, and else the clock's."""
-    by_clock = "peak_gpu_memory_mb" in run or "processor_seconds" not in run
-    return run["train_seconds" if by_clock else "processor_seconds"]
-
-
 def _figure(scene: str, by_count: Sequence[Point], by_length: Sequence[Point]) -> Figure:
     figure = Figure(figsize=(8.4, 3.2), layout="constrained")
     left, right = figure.subplots(1, 2)
     _draw(left, by_count, lambda run: run["gaussians"] / 1000)
-    _draw(right, by_length, _seconds)
+    _draw(right, by_length, lambda run: run["seconds"])
     first, last = (runs[OURS]["steps"] for runs in (by_length[0], by_length[-1]))
     steps, pixels = (by_count[0][OURS][key] for key in ("steps", "max_size"))
     left.set(xlabel="thousand Gaussians", ylabel="held-out PSNR, dB")
     left.set_title(f"{scene} at {pixels} px, {steps:,} steps", fontsize=10)
     right.set(xlabel="seconds of training")
-    right.set_title(f"{first:,} to {last:,} steps, at equal count for each length", fontsize=10)
+    right.set_title(f"{first:,} to {last:,} steps, {COUNTS[1]:,} Gaussians", fontsize=10)
     left.legend(frameon=False, fontsize=9, loc="upper left")
     return figure
 

@@ -66,7 +66,7 @@ _TUNED = (
 
 
 def flags_of(contender: str, run: Flags) -> Flags:
-    """In a long run the command gives gsplat's strategies their own settings. Here they keep the tuned ones."""
+    """In a long run, the command gives gsplat's strategies their own settings. Here they stay tuned."""
     flags = merged(CONTENDERS[contender], run)
     if contender in (ABSGRAD_GIVEN, MCMC_GIVEN) and run.get("steps", 0) > 15_000:
         tuned = tuning_for(flags["strategy"], 7_000, 1300)

@@ -39,7 +39,8 @@ class Run(NamedTuple):
     @property
     def key(self) -> str:
         size = " ".join(f"{name}={getattr(value, 'stem', value)}" for name, value in self.case.flags.items())
-        return f"{self.case.dataset} {self.fingerprint}; {size} seed={self.seed}; {self.contender}{self._changes or ''}"
+        who = f"{self.contender}{self._changes or ''}"
+        return f"{self.case.dataset} {self.fingerprint}; {size} seed={self.seed}; {who}"
 
     @property
     def _changes(self) -> Flags:

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from benchmarking.runs import markdown
+from benchmarking.speed.profile import arithmetic_gain
 from benchmarking.speed.step import TIMED, WARM_UP, start, step_ms
 from splat_densify.data.capture.colmap import open_model
 from splat_densify.data.dataset import Dataset, load_dataset
@@ -35,8 +36,9 @@ def peer(scene: Path, max_size: int, opensplat: Path | None, repeats: int) -> st
     """OpenSplat's start: every point, duplicates too, at opacity 0.1, each reaching its neighbours."""
     model, threads = open_model(scene).model, torch.get_num_threads()
     dataset = replace(load_dataset(scene), points=model.points, colors=model.colors).with_max_size(max_size)
-    theirs, ours = [], defaultdict(list)
+    theirs, ours, gains = [], defaultdict(list), []
     for _ in range(repeats):  # in turns, so that all meet the same moods of the machine
+        gains.append(arithmetic_gain(threads))
         if opensplat:
             theirs.append(opensplat_ms(opensplat, scene, load_dataset(scene), max_size))
         for degree, count in product((0, 3), (1, threads)):
@@ -54,4 +56,4 @@ def peer(scene: Path, max_size: int, opensplat: Path | None, repeats: int) -> st
         "gain",
         "times OpenSplat",
     ]
-    return markdown(header, rows)
+    return f"{markdown(header, rows)}\n\nPure arithmetic gains {max(gains):.2f} from {threads} threads here."

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,19 @@ def peak_operations_per_second() -> float:
     return max(rates)
 
 
+def arithmetic_gain(threads: int) -> float:
+    """What the machine allows: cores that share a clock or a host do not add up."""
+
+    def seconds(count: int) -> float:
+        began = time.perf_counter()
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(_multiply_add, np.full((count, 16), 0.5, np.float32), [50_000_000] * count))
+        return time.perf_counter() - began
+
+    seconds(1)
+    return threads * seconds(1) / seconds(threads)
+
+
 def profile(scene: Path, max_size: int, init: Path | None) -> str:
     """Where one thread's time goes, at SH degree 3."""
     trainer = start(load_dataset(scene), max_size, 3, init)
@@ -71,7 +85,7 @@ def profile(scene: Path, max_size: int, init: Path | None) -> str:
             result = function(*args)
             seconds[name or args[0].__name__] += time.perf_counter() - began  # type: ignore[assignment]
             if getattr(args[0], "__name__", "") == "blend":
-                blocks.append(args[8])
+                blocks.append(args[8].copy())  # its memory is used again
             return result
 
         return call

@@ -8,7 +8,7 @@ from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.limits import MAX_COORDINATE
 from splat_densify.data.wording import counted, some_of
 
-FEWEST_POINTS = 100  # training fills a smaller cloud up with random points
+FEWEST_POINTS = 100  # training fills a smaller cloud up, with random points if matching finds none
 
 _OUTLIER_DISTANCE = 100  # times the median distance from the scene's middle
 _LEAST_BASELINE = 0.01  # of the distance to the scene
@@ -39,12 +39,12 @@ def layout_notes(centers: np.ndarray, points: np.ndarray) -> list[str]:
     middle = np.median(centers, axis=0)
     baseline = depth = float(np.linalg.norm(centers - middle, axis=1).max())
     if len(points) == 0:
-        notes.append("The model has no points, so training starts from random ones in view of the cameras.")
+        notes.append("The model has no points, so training finds its own by matching the photos.")
     else:
         if len(points) < FEWEST_POINTS:
             notes.append(
-                f"The model has only {counted(len(points), 'point')}, so training adds random ones in view "
-                "of the cameras."
+                f"The model has only {counted(len(points), 'point')}, so training adds more by matching "
+                "the photos."
             )
         distances = np.linalg.norm(points - middle, axis=1)
         depth = float(np.median(distances))

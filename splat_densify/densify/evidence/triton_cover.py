@@ -34,8 +34,8 @@ def vote(centres: Tensor, screen: Screen, backdrop: Tensor, cover: Tensor) -> An
 
 @triton.jit
 def _cells(
-    centres: tl.tensor, radii: tl.tensor, rows: tl.tensor, count: tl.tensor, right: tl.tensor, bottom: tl.tensor,
-    side: tl.tensor, RADII: tl.constexpr, CELLS: tl.constexpr,
+    centres: tl.tensor, radii: tl.tensor, rows: tl.tensor, count: tl.tensor, right: tl.tensor,
+    bottom: tl.tensor, side: tl.tensor, RADII: tl.constexpr, CELLS: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
     """Each splat's cell, whether it is seen, and whether its centre lies in the picture."""
     seen = tl.load(radii + RADII * rows, rows < count, 0) > 0
@@ -48,8 +48,8 @@ def _cells(
 
 @triton.jit(do_not_specialize=["count"])
 def _count_cells(
-    centres: tl.tensor, radii: tl.tensor, count: tl.tensor, right: tl.tensor, bottom: tl.tensor, side: tl.tensor,
-    backdrop: tl.tensor, counts: tl.tensor,
+    centres: tl.tensor, radii: tl.tensor, count: tl.tensor, right: tl.tensor, bottom: tl.tensor,
+    side: tl.tensor, backdrop: tl.tensor, counts: tl.tensor,
     COPIES: tl.constexpr, RADII: tl.constexpr, CELLS: tl.constexpr, ROOM: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     rows = own_rows(BLOCK)
@@ -60,8 +60,8 @@ def _count_cells(
 
 @triton.jit(do_not_specialize=["count"])
 def _vote(
-    centres: tl.tensor, radii: tl.tensor, count: tl.tensor, right: tl.tensor, bottom: tl.tensor, side: tl.tensor,
-    counts: tl.tensor, dense_share: tl.tensor, cover: tl.tensor,
+    centres: tl.tensor, radii: tl.tensor, count: tl.tensor, right: tl.tensor, bottom: tl.tensor,
+    side: tl.tensor, counts: tl.tensor, dense_share: tl.tensor, cover: tl.tensor,
     MOSTLY: tl.constexpr, RADII: tl.constexpr, CELLS: tl.constexpr, ROOM: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     rows = own_rows(BLOCK)

@@ -107,8 +107,8 @@ def _read_rig(cameras: Any, Ks: Any, count: int, masks: Sequence[Any] | None) ->
     poses, lenses = _on_host(cameras), _on_host(Ks)
     if poses.shape not in ((count, 3, 4), (count, 4, 4)) or lenses.shape not in ((3, 3), (count, 3, 3)):
         raise InputError(
-            f"For {count} photos, cameras must be [{count}, 4, 4] or [{count}, 3, 4], and Ks [{count}, 3, 3] or "
-            f"[3, 3]. They are {list(poses.shape)} and {list(lenses.shape)}."
+            f"For {count} photos, cameras must be [{count}, 4, 4] or [{count}, 3, 4], and Ks "
+            f"[{count}, 3, 3] or [3, 3]. They are {list(poses.shape)} and {list(lenses.shape)}."
         )
     if masks is not None and len(masks) != count:
         raise InputError(
@@ -137,7 +137,8 @@ def _read_photo(
     if pixels.dim() != 3 or pixels.shape[2] != 3 or (valid is not None and valid.shape != pixels.shape[:2]):
         masked = "" if valid is None else f", and its mask {list(valid.shape)}"
         raise InputError(
-            f"A photo must be [H, W, 3] and its mask [H, W], but photo {index} is {list(pixels.shape)}{masked}."
+            f"A photo must be [H, W, 3] and its mask [H, W], but photo {index} is "
+            f"{list(pixels.shape)}{masked}."
         )
     if pixels.dtype != torch.uint8 and float(pixels.max()) > 2:
         raise InputError(

@@ -149,11 +149,11 @@ class SeenRows:
     @torch.no_grad()
     def take_autograds(self) -> None:
         """Add what autograd has left in `.grad`, as it does for a penalty on all Gaussians."""
-        if dense := [name for name in NAMES if self._params[name].grad is not None]:
+        if dense := {name: grad for name in NAMES if (grad := self._params[name].grad) is not None}:
             self.clear_unseen()
             self.seen.fill_(1)
-        for name in dense:
-            self.grads[name] += self._params[name].grad
+        for name, grad in dense.items():
+            self.grads[name] += grad
             self._params[name].grad = None
 
     def clear_unseen(self) -> None:

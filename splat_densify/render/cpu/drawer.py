@@ -91,11 +91,11 @@ class _Job:
         """Returns the gradients of the logits' scale and of the view matrix."""
         shot, new, count = self._shot, self._new, len(self._table)
         shapes = (1, shot.height, shot.width, 3), (1, int(shot.depth), shot.height, shot.width)
-        d_pictures = (
+        d_colors, d_others = (
             np.zeros(shape, np.float32) if d is None else as_array(d).reshape(shape)
             for d, shape in zip((d_image, d_depth), shapes, strict=True)
         )
-        sums = self._raster.backward(*d_pictures, None if d_alpha is None else as_array(d_alpha))
+        sums = self._raster.backward(d_colors, d_others, None if d_alpha is None else as_array(d_alpha))
         grads = tuple(self._model.grads[name].numpy() for name in _NAMES)
         evidence = new(count, 2), new(count, 2), new(count)
         d_scales, d_views = new(self._tasks), np.zeros((self._tasks, 4 * posed, 4), np.float32)

@@ -13,7 +13,7 @@ from splat_densify.kernels.upstream import gsplat
 from splat_densify.render.cuda import in_view
 from splat_densify.render.cuda.harmonics import term_sizes, term_table
 from splat_densify.render.cuda.pipeline import BATCHED
-from splat_densify.render.in_view import Model, Picture, Shot
+from splat_densify.render.in_view import Model, Picture, Shot, split_picture
 from splat_densify.render.tile_lists import TILE, Projected, tile_lists
 
 _ROWS, _COLOR_ROWS = {"BLOCK": 256, "num_warps": 8}, {"BLOCK": 16, "num_warps": 4}
@@ -36,7 +36,7 @@ def draw(model: Model, shot: Shot) -> Picture:
     offsets, ids = tile_lists(
         info["means2d"][0],
         Projected(
-            job.radii, *(info[name][0] for name in ("depths", "conics", "opacities")), shot.width, shot.height
+            job.radii, info["depths"][0], info["conics"][0], info["opacities"][0], shot.width, shot.height
         ),
     )
     images, alphas = gsplat.rasterize_to_pixels(
@@ -52,12 +52,11 @@ def draw(model: Model, shot: Shot) -> Picture:
     info |= {"width": shot.width, "height": shot.height, "tile_size": TILE, "n_cameras": 1}
     for name in "means2d", "opacities":
         _show_gradient(found[name], info[name].requires_grad_())
-    image = images.squeeze(0)
-    return Picture(*image.split(3, -1), alphas, info) if shot.depth else Picture(image, None, alphas, info)
+    return split_picture(images.squeeze(0), alphas, info)
 
 
 def _show_gradient(of: Tensor, leaf: Any) -> None:
-    """Without the copy that `retain_grad` would make. The hook holds `leaf` weakly, or neither would be freed."""
+    """Without the copy that `retain_grad` would make. A strong hold on `leaf` would free neither."""
     leaf.source, held = of, weakref.ref(leaf)
 
     def show(gradient: Tensor) -> None:

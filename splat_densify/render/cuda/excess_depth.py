@@ -1,4 +1,4 @@
-"""The depth term on a GPU: one program measures all points, and another adds their gradients to the pixels."""
+"""The depth term on a GPU: one program measures all points, and others add up their gradients."""
 
 from typing import Any
 
@@ -60,9 +60,10 @@ def _dot(row: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tl.tensor:
 @triton.jit(do_not_specialize=["count", "width", "height"])
 def _measure(
     depth: tl.tensor, alpha: tl.tensor, shown: tl.tensor, points: tl.tensor, viewmat: tl.tensor, K: tl.tensor,
-    count: tl.tensor, width: tl.tensor, height: tl.tensor, near: tl.tensor, weight: tl.tensor, pixels: tl.tensor,
-    slopes: tl.tensor, value: tl.tensor, share: tl.tensor,
-    STRIDE: tl.constexpr, MASKED: tl.constexpr, SLACK: tl.constexpr, BEHIND: tl.constexpr, BLOCK: tl.constexpr,
+    count: tl.tensor, width: tl.tensor, height: tl.tensor, near: tl.tensor, weight: tl.tensor,
+    pixels: tl.tensor, slopes: tl.tensor, value: tl.tensor, share: tl.tensor,
+    STRIDE: tl.constexpr, MASKED: tl.constexpr, SLACK: tl.constexpr, BEHIND: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each point gets its pixel and its two derivatives. `share` is the weight of one point in `value`."""
     total, number = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)

@@ -27,8 +27,8 @@ def activate(
 def shade(
     means: tl.tensor, viewmat: tl.tensor, sh0: tl.tensor, shN: tl.tensor, table: tl.tensor, radii: tl.tensor,
     depths: tl.tensor, count: tl.tensor, colors: tl.tensor,
-    RADII: tl.constexpr, CHANNELS: tl.constexpr, USED: tl.constexpr, STORED: tl.constexpr, WIDTH: tl.constexpr,
-    BLOCK: tl.constexpr,
+    RADII: tl.constexpr, CHANNELS: tl.constexpr, USED: tl.constexpr, STORED: tl.constexpr,
+    WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """A fourth channel gets the depth. Shapes are [rows, harmonics, channels]."""
     rows, terms, channels = (
@@ -71,9 +71,9 @@ def _lit(
 @triton.jit(do_not_specialize=["count"])
 def add_colors(
     radii: tl.tensor, d_opacities: tl.tensor, d_colors: tl.tensor, seen: tl.tensor, count: tl.tensor,
-    means: tl.tensor, viewmat: tl.tensor, table: tl.tensor, colors: tl.tensor, d_sh0: tl.tensor, d_shN: tl.tensor,
-    RADII: tl.constexpr, CHANNELS: tl.constexpr, USED: tl.constexpr, STORED: tl.constexpr, WIDTH: tl.constexpr,
-    BLOCK: tl.constexpr,
+    means: tl.tensor, viewmat: tl.tensor, table: tl.tensor, colors: tl.tensor, d_sh0: tl.tensor,
+    d_shN: tl.tensor, RADII: tl.constexpr, CHANNELS: tl.constexpr, USED: tl.constexpr, STORED: tl.constexpr,
+    WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     rows, terms, channels = (
         own_rows(BLOCK)[:, None, None],

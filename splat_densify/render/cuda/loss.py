@@ -123,8 +123,8 @@ def _pair(
 
 @triton.jit
 def _error_at(
-    render: tl.tensor, photo: tl.tensor, valid: tl.tensor, unit: tl.tensor, rows: tl.tensor, columns: tl.tensor,
-    height: tl.tensor, length: tl.tensor, MASKED: tl.constexpr,
+    render: tl.tensor, photo: tl.tensor, valid: tl.tensor, unit: tl.tensor, rows: tl.tensor,
+    columns: tl.tensor, height: tl.tensor, length: tl.tensor, MASKED: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
     """Render less photo at places up to a pixel outside the picture, and where that counts."""
     counts = _counts(valid, rows, (columns + 3) // 3 - 1, height, length, MASKED)

@@ -189,8 +189,8 @@ def explain(config: TrainConfig, settings: Settings, dataset: Dataset) -> list[s
         )
     if config.stereo == "auto" and settings.stereo_seeds:
         notes.append(
-            f"The dataset's {len(dataset.points):,} points are few for this budget, so more come from matching "
-            "the photos. --stereo off prevents it."
+            f"The dataset's {len(dataset.points):,} points are few for this budget, so more come from "
+            "matching the photos. --stereo off prevents it."
         )
     if config.stereo == "on" and not settings.stereo_seeds:
         notes.append("--stereo has nothing to add: the start is full without it.")

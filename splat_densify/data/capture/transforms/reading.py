@@ -156,7 +156,7 @@ def _points(frame: Frame) -> tuple[np.ndarray, np.ndarray]:
         return read_cloud(path)
     raise InputError(
         f"{frame.file} names the cloud {printable(stated)}, which is missing. Restore it, or remove "
-        '"ply_file_path" to start from random points.'
+        '"ply_file_path" to start without points.'
     )
 
 

@@ -1,4 +1,4 @@
-"""The update of the rows in view as one pass on the CPU. Sixteen neighbours out of view cost one comparison."""
+"""The update of the rows in view as one pass on the CPU. Sixteen rows out of view cost a comparison."""
 
 import math
 from typing import Any, NamedTuple
@@ -259,8 +259,8 @@ def _step_harmonics(shN: Any, weights: Any, sh0: Any, i: int, count: int, rate: 
 
 @kernel
 def _step(
-    counter: Any, seen: Any, last: Any, means: Any, scales: Any, quats: Any, opacities: Any, sh0: Any, shN: Any,
-    weights: Any, rates: Any, numbers: Any, everyone: bool, shaded: bool,
+    counter: Any, seen: Any, last: Any, means: Any, scales: Any, quats: Any, opacities: Any, sh0: Any,
+    shN: Any, weights: Any, rates: Any, numbers: Any, everyone: bool, shaded: bool,
 ) -> None:  # fmt: skip
     mode = flush_denormals()
     for task in tasks(counter, -(-len(seen) // _TASK)):

@@ -1,4 +1,4 @@
-"""The anchored step of `shN` as one pass over memory on a GPU, with neighbouring threads on neighbouring values."""
+"""The anchored step of `shN` as one pass over memory on a GPU, a value a thread."""
 
 from typing import Any
 

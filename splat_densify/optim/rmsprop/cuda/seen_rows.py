@@ -189,8 +189,8 @@ def _step_geometry(
         _aged(logits_ages + rows, moving, elapsed, log_alpha, warmup),
     )
     a, d = _value(
-        gain * a, logits_squares + rows, logits_drifts + rows, moving, warm, logits_lr, keep, fade, blend, eps,
-        now, later, fresh,
+        gain * a, logits_squares + rows, logits_drifts + rows, moving, warm, logits_lr, keep, fade, blend,
+        eps, now, later, fresh,
     )  # fmt: skip
     tl.store(logits + rows, tl.load(logits + rows, moving, 0.0) - (a + coast * d), moving)
 
