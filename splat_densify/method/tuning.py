@@ -106,12 +106,13 @@ class MethodTuning:
         # From 7,000 to 30,000 the rates stay as they are, and the rounds go on for longer instead.
         pace = _LONG_VIEWS * max(views / _STANDARD_VIEWS, min(views / _LONG_VIEWS, 1))
         leisure = min(max(math.log(views / _LONG_VIEWS, _STANDARD_VIEWS / _LONG_VIEWS), 0), 1)
+        rates = base._rates_for(pace)
         return replace(
             base,
-            **base._rates_for(pace),
+            **rates | {"sh0_rate": rates["sh0_rate"] * (1 + rush)},
             start_scale=base.start_scale + 0.15 * rush,
             scales_max_step=base.scales_max_step + 0.04 * rush,
-            rmsprop_warmup=base.rmsprop_warmup + 0.4 * youth * (1 - rush),
+            rmsprop_warmup=base.rmsprop_warmup + 0.4 * youth,
             refine_every=min(base.refine_every * _boost(views) ** 1.4, 0.04),
             refine_stop=base.refine_stop + 0.2 * leisure,
             rate_reset_at=base.rate_reset_at + 0.2 * leisure,

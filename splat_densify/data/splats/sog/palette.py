@@ -68,6 +68,8 @@ class _Costs:
         """Lloyd's algorithm, from Gaussians that are drawn by how much they have to lose."""
         draws = np.random.default_rng(0).exponential(size=len(self.sizes)) / (self.sizes + 1e-20)
         entries = self.values[np.argsort(draws)[:count]]
+        if 1 < count < len(self.values):  # or those with nothing to lose would have no entry near them
+            entries[-1] = 0
         for _ in range(_ROUNDS):
             entries = self.best_entries(self.cheapest(entries)[0])
         return entries
