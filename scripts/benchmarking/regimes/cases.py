@@ -1,4 +1,4 @@
-"""The four regimes: on which datasets each runs, how long, how large, and against whom."""
+"""The four regimes, and two side tables: on which datasets each runs, how long and against whom."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -7,7 +7,7 @@ from benchmarking.quality.comparisons import standard_recipe
 from benchmarking.regimes.contenders import ALL, MCMC_SHIPPED, OURS, RELEASED
 from benchmarking.runs import Flags
 
-Regime = Literal["standard", "few", "short", "full", "time"]
+Regime = Literal["standard", "few", "short", "full", "time", "no-points"]
 
 # A real run has about one Gaussian a pixel and grows eightfold. These sizes give a photo 7,500 pixels.
 SCALE_MODEL = {"garden": 108, "caliterra": 100, "skull": 106, "fern": 100, "toy": 86, "lund": 100}
@@ -46,6 +46,11 @@ def _short(scene: str, steps: int) -> Case:
     return Case("short", f"{steps:,} steps", scene, {"steps": steps, "budget": 5_000, "max_size": 160})
 
 
+def _without_points(scene: str) -> Case:
+    case = _scale_model(scene, 7_000)
+    return case._replace(regime="no-points", dataset=f"{scene}-bare", contenders=(OURS,))
+
+
 def _race(scene: str, steps: int, contender: str) -> Case:
     """For the time that it takes to reach the picture of the last release."""
     flags = {"steps": steps, "budget": 30_000, "max_size": 480}
@@ -61,8 +66,9 @@ def all_cases() -> list[Case]:
         *(_short(scene, steps) for steps in (100, 400, 1_000) for scene in SCALE_MODEL),
         *(Case("short", "preview", scene, {"recipe": "preview"}) for scene in SCALE_MODEL),
         Case("full", "7,000 steps", "garden", full | {"max_size": 648}, 1, (MCMC_SHIPPED, RELEASED, OURS)),
-        Case("full", "5,000 steps", "garden", full | {"max_size": 648, "steps": 5_000}, 1, (OURS,)),
         *(_race(scene, *run) for run in ((3_000, RELEASED), (1_800, OURS)) for scene in ("caliterra", "toy")),
+        *(Case("no-points", "1,500 steps", f"{scene}-bare", few, 3, (OURS,)) for scene in ("lund", "fern")),
+        *(_without_points(scene) for scene in LONG_SCENES),
     ]
 
 
@@ -71,7 +77,7 @@ def for_trials(cases: Iterable[Case]) -> list[Case]:
     return [
         case._replace(contenders=tuple(name for name in case.contenders if "all else" not in name))
         for case in cases
-        if not case.is_long and case.length != "preview" and case.regime != "time"
+        if not case.is_long and case.length != "preview" and case.regime not in ("time", "no-points")
     ]
 
 

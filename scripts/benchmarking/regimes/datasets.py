@@ -1,8 +1,10 @@
-"""The datasets that the regimes make from a scene. A name is the scene's, or ends in -thin or -few."""
+"""The datasets that the regimes make from a scene. A name may end in -thin, -bare or -few."""
 
 import shutil
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,14 +28,19 @@ def dataset_folder(name: str, scenes: Path, out: Path) -> Path:
     if kind and not (out / name).exists():
         print(f"Making the dataset {name}", flush=True)
         out.mkdir(parents=True, exist_ok=True)
-        {"thin": _thinned, "few": _from_few_photos}[kind](scenes / scene, out / name)
+        makers: dict[str, Callable[[Path, Path], None]] = {
+            "thin": _thinned,
+            "bare": partial(_thinned, points=0),
+            "few": _from_few_photos,
+        }
+        makers[kind](scenes / scene, out / name)
     return out / name if kind else scenes / scene
 
 
-def _thinned(scene: Path, folder: Path) -> None:
-    """The scene with a cloud as small for the scale model's budget as a real one is for a real budget."""
+def _thinned(scene: Path, folder: Path, points: int = SCALE_BUDGET // GROWTH) -> None:
+    """By default, its cloud is as small for the scale model's budget as a real one is for a real budget."""
     dataset = load_dataset(scene)
-    rows = np.random.RandomState(0).permutation(len(dataset.points))[: SCALE_BUDGET // GROWTH]
+    rows = np.random.RandomState(0).permutation(len(dataset.points))[:points]
     with tempfile.TemporaryDirectory(dir=folder.parent) as work:
         made = Path(work, folder.name)
         write_model(
