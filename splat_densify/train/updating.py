@@ -1,4 +1,4 @@
-"""From the views of an update to new Gaussians, in one of two ways that differ only in what they cost."""
+"""From the views of an update to new Gaussians: on all rows, or on those in view, which can pool views."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
