@@ -205,6 +205,18 @@ def low_bits(_: Any, counts: Any) -> Any:
     return types.UniTuple(types.uint64, 2)(lanes_type), emit
 
 
+@intrinsic(prefer_literal=True)
+def window(_: Any, first: Any, second: Any, start: Any) -> Any:
+    """Sixteen of the lanes of `first` and then `second`, from the constant `start` on."""
+    if not isinstance(start, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return shuffle(builder, args[0], args[1], range(start.literal_value, start.literal_value + LANES))
+
+    return lanes_type(lanes_type, lanes_type, start), emit
+
+
 @intrinsic
 def lane(_: Any, x: Any, index: Any) -> Any:
     """One lane as a number."""

@@ -5,7 +5,7 @@ import numpy as np
 
 from splat_densify.kernels.jit import inline, kernel, tasks
 from splat_densify.kernels.memory import load_some, store_some
-from splat_densify.kernels.simd import LANES, exp2, log2
+from splat_densify.kernels.simd import LANES, exp2, log2, window
 from splat_densify.kernels.threads import parallel, reserve_cores
 
 
@@ -31,6 +31,17 @@ def test_exp2_and_log2_on_threads_and_to_the_last_element():
     np.testing.assert_allclose(powers[:-1], np.exp2(values.astype(np.float64)), rtol=3e-7)
     np.testing.assert_allclose(logs[:-1], values, rtol=2e-7, atol=5e-7)
     assert powers[-1] == logs[-1] == 7
+
+
+@kernel
+def slide(values, moved):
+    store_some(moved, 0, LANES, window(load_some(values, 0, LANES), load_some(values, LANES, LANES), 3))
+
+
+def test_a_window_reaches_from_one_vector_into_the_next():
+    values, moved = np.arange(2 * LANES, dtype=np.float32), np.zeros(LANES, np.float32)
+    slide(values, moved)
+    np.testing.assert_array_equal(moved, values[3 : 3 + LANES])
 
 
 def test_helpers_that_stay_awake_or_fall_asleep_lose_no_task_and_serve_two_callers():

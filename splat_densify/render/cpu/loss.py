@@ -14,13 +14,14 @@ from torch.autograd.function import once_differentiable
 
 from splat_densify.kernels.jit import claim, flush_denormals, inline, kernel, restore_denormals, tasks
 from splat_densify.kernels.memory import load, scratch, store, store_some
-from splat_densify.kernels.simd import LANES, Lanes, fma, select, spread, total
+from splat_densify.kernels.simd import LANES, Lanes, fma, select, spread, total, window
 from splat_densify.kernels.threads import parallel, thread_count
 from splat_densify.render.cpu.arrays import as_array, empty
 from splat_densify.render.window import C1, C2, RADIUS, WINDOW
 
 _WEIGHTS = np.array(WINDOW, np.float32)
 _ROWS, _VALUES = 54, 20 * LANES  # a patch's own rows, and values in a row, at most
+_BAND = 4  # rows that are blurred together. The last band may run into rows that hold anything
 _REACH = LANES  # values that one blur reaches along a row, rounded up from 3 * RADIUS
 _LINE = _VALUES + 5 * _REACH  # an odd number of cache lines, so that a column spreads over the cache's sets
 _HEIGHT = _ROWS + 4 * RADIUS
@@ -29,16 +30,38 @@ _PLANE = _HEIGHT * _LINE
 _X, _Y, _COUNTED, _MOMENTS, _WORKSPACE = (index * _PLANE for index in (0, 1, 2, 3, 7))
 _GRADIENT = _MOMENTS + 3 * _PLANE
 _COLUMN = _HEIGHT * LANES
-_FOUR_COLUMNS, _THREE_LINES = 4 * _COLUMN, 3 * _LINE
+_THREE_COLUMNS, _FOUR_COLUMNS, _THREE_LINES = 3 * _COLUMN, 4 * _COLUMN, 3 * _LINE
 
 
 @inline
-def _blur(values: Any, at: int, stride: int) -> Lanes:
+def _blur_down(values: Any, at: int, stride: int) -> Lanes:
     result = load(values, at) * _WEIGHTS[RADIUS]
     for tap in range(1, RADIUS + 1):
         pair = load(values, at - tap * stride) + load(values, at + tap * stride)
         result = fma(pair, _WEIGHTS[RADIUS + tap], result)
     return result
+
+
+@inline
+def _blur_rows(values: Any, at: int, stride: int, out: Any, to: int, out_stride: int) -> None:
+    """`_blur_down` of `_BAND` rows. They share their loads, because nothing is stored in between."""
+    a, b = _blur_down(values, at, stride), _blur_down(values, at + stride, stride)
+    c, d = _blur_down(values, at + 2 * stride, stride), _blur_down(values, at + 3 * stride, stride)
+    store(out, to, a)
+    store(out, to + out_stride, b)
+    store(out, to + 2 * out_stride, c)
+    store(out, to + 3 * out_stride, d)
+
+
+@inline
+def _blur_along(values: Any, at: int) -> Lanes:
+    """Loads that straddle cache lines are slow, so half of the taps are cut from two whole vectors."""
+    own, right = load(values, at), load(values, at + LANES)
+    result = fma(load(values, at - 3) + window(own, right, 3), _WEIGHTS[4], own * _WEIGHTS[RADIUS])
+    result = fma(load(values, at - 6) + window(own, right, 6), _WEIGHTS[3], result)
+    result = fma(load(values, at - 9) + window(own, right, 9), _WEIGHTS[2], result)
+    result = fma(load(values, at - 12) + window(own, right, 12), _WEIGHTS[1], result)
+    return fma(load(values, at - 15) + window(own, right, 15), _WEIGHTS[0], result)
 
 
 @inline
@@ -83,9 +106,9 @@ def _moments_down(work: np.ndarray, rows: int, values: int) -> None:
             store(column, 2 * _COLUMN + row * LANES, x * x + y * y)
             store(column, 3 * _COLUMN + row * LANES, x * y)
         for moment in range(4):
-            for row in range(RADIUS, rows + 3 * RADIUS):
-                blurred = _blur(column, moment * _COLUMN + row * LANES, LANES)
-                store(work, _MOMENTS + moment * _PLANE + row * _LINE + at, blurred)
+            for row in range(RADIUS, rows + 3 * RADIUS, _BAND):
+                to = _MOMENTS + moment * _PLANE + row * _LINE + at
+                _blur_rows(column, moment * _COLUMN + row * LANES, LANES, work, to, _LINE)
 
 
 @inline
@@ -93,11 +116,9 @@ def _similarity_along(line: np.ndarray, values: int) -> Lanes:
     """A row's summed SSIM. Its derivatives, blurred along the row, replace the first three moments."""
     slopes, summed = scratch(_THREE_LINES), spread(0.0)
     for at in range(_REACH, values + 3 * _REACH, LANES):
-        mx, my = _blur(line, _MOMENTS + at, 3), _blur(line, _MOMENTS + _PLANE + at, 3)
-        squares, product = (
-            _blur(line, _MOMENTS + 2 * _PLANE + at, 3),
-            _blur(line, _MOMENTS + 3 * _PLANE + at, 3),
-        )
+        mx, my = _blur_along(line, _MOMENTS + at), _blur_along(line, _MOMENTS + _PLANE + at)
+        squares = _blur_along(line, _MOMENTS + 2 * _PLANE + at)
+        product = _blur_along(line, _MOMENTS + 3 * _PLANE + at)
         power, joint = mx * mx + my * my, mx * my
         light, structure = 2.0 * joint + C1, 2.0 * (product - joint) + C2
         light_norm, structure_norm = power + C1, squares - power + C2
@@ -114,7 +135,7 @@ def _similarity_along(line: np.ndarray, values: int) -> Lanes:
             summed += value
     for slope in range(3):
         for at in range(2 * _REACH, values + 2 * _REACH, LANES):
-            store(line, _MOMENTS + slope * _PLANE + at, _blur(slopes, slope * _LINE + at, 3))
+            store(line, _MOMENTS + slope * _PLANE + at, _blur_along(slopes, slope * _LINE + at))
     return summed
 
 
@@ -133,13 +154,18 @@ def _gradient_down(work: np.ndarray, rows: int, values: int, weights: Any) -> tu
     """The patch's summed L1 of the values, and of the slopes. The gradient replaces the last moment."""
     l1_weight, ssim_weight, slope_weight = weights
     summed = slopes = spread(0.0)
+    blurred = scratch(_THREE_COLUMNS)
     for column in range(2 * _REACH, values + 2 * _REACH, LANES):
+        for moment in range(3):
+            for row in range(2 * RADIUS, rows + 2 * RADIUS, _BAND):
+                at = _MOMENTS + moment * _PLANE + row * _LINE + column
+                _blur_rows(work, at, _LINE, blurred, moment * _COLUMN + row * LANES, LANES)
         for row in range(2 * RADIUS, rows + 2 * RADIUS):
             at = row * _LINE + column
             x, y, counted = load(work, _X + at), load(work, _Y + at), load(work, _COUNTED + at)
             summed += abs(x - y)
-            d_ssim = _blur(work, _MOMENTS + at, _LINE) + x * _blur(work, _MOMENTS + _PLANE + at, _LINE)
-            d_ssim += y * _blur(work, _MOMENTS + 2 * _PLANE + at, _LINE)
+            d_ssim = load(blurred, row * LANES) + x * load(blurred, _COLUMN + row * LANES)
+            d_ssim += y * load(blurred, 2 * _COLUMN + row * LANES)
             gradient = _sign(x - y, spread(l1_weight)) - ssim_weight * d_ssim
             for step in (3, _LINE):
                 if slope_weight:
