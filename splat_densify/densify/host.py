@@ -65,3 +65,9 @@ def tell_step(optimizers: Optimizers, step: int) -> None:
     for optimizer in optimizers.values():
         if hasattr(optimizer, "follow_step"):
             optimizer.follow_step(step)
+
+
+def optimizer_rows(optimizer: torch.optim.Optimizer, param: Tensor) -> list[Tensor]:
+    """The tensors in which `optimizer` keeps a row for each row of `param`."""
+    state = optimizer.state.get(param, {})
+    return [value for key, value in state.items() if key != "step" and per_gaussian(value, len(param))]

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from splat_densify.densify.host import Optimizers, Params, State, per_gaussian
+from splat_densify.densify.host import Optimizers, Params, State, optimizer_rows
 from splat_densify.densify.rows.freezing import frozen_rows
 
 
@@ -21,6 +21,5 @@ def cap_opacities(params: Params, optimizers: Optimizers, state: State, ceiling:
     free = ~frozen_rows(state, logits).view(logits.shape)
     logits.copy_(torch.where((logits * scale > limit) & free, limit / scale, logits))
     if "opacities" in optimizers:
-        for key, value in optimizers["opacities"].state.get(logits, {}).items():
-            if key != "step" and per_gaussian(value, len(logits)):
-                value.zero_()
+        for value in optimizer_rows(optimizers["opacities"], logits):
+            value.zero_()

@@ -8,7 +8,7 @@ from splat_densify.densify.schedule import Schedule
 from splat_densify.densify.scores import Score
 
 if TYPE_CHECKING:
-    from splat_densify.densify.strategy import ScoreStrategy
+    from splat_densify.densify.fields import StrategyFields
 
 
 class Policy(NamedTuple):
@@ -40,7 +40,7 @@ class Policy(NamedTuple):
     spatial_order: bool = False
 
 
-def policy_of(strategy: "ScoreStrategy", step: int) -> Policy:
+def policy_of(strategy: "StrategyFields", step: int) -> Policy:
     on_screen = step < strategy.refine_scale2d_stop_iter
     return Policy(
         schedule=strategy._schedule,

@@ -1,19 +1,18 @@
-"""The strategy: its fields, and the hooks that a host trainer calls."""
+"""The strategy: the hooks that a host trainer calls."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from splat_densify.choices import RankMode, ScalerName, ScoreName, SplitName
 from splat_densify.densify.checks import check_fields, warn_of_idle_fields, warn_of_lost_method
-from splat_densify.densify.defaults import following, is_given
 from splat_densify.densify.evidence import cover
 from splat_densify.densify.evidence.blend import BlendWeights, default_blend
-from splat_densify.densify.evidence.views import ABSGRAD_RATIO, add_views, has_gradient, retain_gradients
+from splat_densify.densify.evidence.views import add_views, has_gradient, retain_gradients
+from splat_densify.densify.fields import StrategyFields
 from splat_densify.densify.headcount import above_budget, recount
 from splat_densify.densify.host import (
     Info,
@@ -34,83 +33,20 @@ from splat_densify.densify.rows.edit import Edit, apply
 from splat_densify.densify.rows.freezing import guard, set_frozen
 from splat_densify.densify.rows.thinning import START_SHARE, thin
 from splat_densify.densify.saving import load_state, save_state
-from splat_densify.densify.schedule import Schedule
-from splat_densify.densify.scores import NAMED_SCORES, Score, check_fed, needs
+from splat_densify.densify.scores import check_fed, needs
 from splat_densify.densify.shortfall import shortfall_hint
 from splat_densify.densify.state import SUMS, add_score_sums, pool_columns, restart_columns, start_columns
 from splat_densify.densify.statistics import GUESSED, read_context, read_statistics
 from splat_densify.densify.steps.backdrop import FEWEST, find_backdrop
 from splat_densify.errors import InputError
-from splat_densify.kernels.upstream import DefaultStrategy
-
-if TYPE_CHECKING:
-    ScoreChoice = ScoreName | Score | None
-else:
-    ScoreChoice = ScoreName | None  # hosts turn the fields into flags, and only names can be typed
-
-
-def _default_grow_grad2d(strategy: "ScoreStrategy") -> float:
-    return DefaultStrategy.grow_grad2d * (ABSGRAD_RATIO if strategy.absgrad else 1)
-
-
-def _default_reset_every(strategy: "ScoreStrategy") -> int:
-    return DefaultStrategy.reset_every if strategy.budget is None else 0
 
 
 @dataclass
-class ScoreStrategy(DefaultStrategy):
+class ScoreStrategy(StrategyFields):
     """Densification to a hard budget, with each Gaussian's gradient threshold scaled by a score.
 
     It goes wherever gsplat's `DefaultStrategy` goes, and `ScoreStrategy(budget=1_000_000)` is enough.
     """
-
-    grow_grad2d: float = following(_default_grow_grad2d)
-    """Without a budget, the mean screen gradient at which the best-scoring Gaussians grow; lower it for more.
-    Unless given: 0.0008 with absgrad, 0.0002 without."""
-    reset_every: int = following(_default_reset_every)
-    """Steps between opacity resets; oversized Gaussians are pruned after the first. 0 turns both off.
-    Unless given: 0 with a budget, 3000 without."""
-    absgrad: bool = True
-    """Use absolute screen gradients, which do not cancel within a large Gaussian."""
-    budget: int | None = None
-    """The number of Gaussians to end on. Growth never passes it, and a larger model shrinks to it.
-    None lets the threshold decide."""
-    scaler: ScalerName = "sqrt"
-    """The curve from score to threshold."""
-    alpha: float | None = None
-    """A Gaussian that scores zero needs 1 + alpha times the gradient. None takes the score's own value."""
-    score: ScoreChoice = "peak"
-    """What makes a Gaussian deserve to grow: a name, None, or in code a `Score`."""
-    split: SplitName = "long-axis"
-    """long-axis halves every growing Gaussian; classic clones small ones and samples large ones."""
-    recycle: float = 0.05
-    """The share of the Gaussians seen in a round that it removes, those of least worth first."""
-    backdrop: float = 0.05
-    """With a budget, the share of it that the first round may spend on a far shell for the background."""
-    fade: float = 0.0
-    """With a budget, the share of its opacity that a screen-filling Gaussian loses each round."""
-    ranks: RankMode = "auto"
-    """Whether torch.distributed's ranks hold shards of one model, replicas of it, or unrelated models."""
-    max_steps: int | None = None
-    """The run's length. If it ends before refine_stop_iter, the schedule is shortened to reach the budget."""
-    sampling: float = 0.5
-    """With a budget, how much chance there is in the choice of which Gaussians grow; 0 takes the best."""
-    trained: bool = False
-    """Whether the run starts from a trained model, which is shrunk where a start cloud would be thinned."""
-    solid: bool = True
-    """Remove the backdrop where it lies behind the scene, which would otherwise stay see-through."""
-    spatial_order: bool = False
-    """Let each round sort the rows by position, which makes kernels faster. No row keeps its place."""
-
-    def __post_init__(self) -> None:
-        if self.ranks == "sharded":
-            self._give_up_absgrad()
-        check_fields(self)
-
-    def __setstate__(self, stored: dict[str, Any]) -> None:
-        """A strategy that an earlier version pickled gets, for each newer field, what keeps its ways."""
-        old = {"max_steps": None, "sampling": 0.0, "trained": False, "solid": False, "spatial_order": False}
-        self.__dict__.update(old | stored)
 
     def initialize_state(
         self,
@@ -307,10 +243,6 @@ class ScoreStrategy(DefaultStrategy):
         if "total" in state:
             recount(params, state, spread)
 
-    def _is_closing(self, step: int) -> bool:
-        """The last two steps, since gsplat's trainer saves its result before the very last."""
-        return self.max_steps is not None and self.max_steps - 2 <= step < self.max_steps
-
     def _keep_count(self, params: Params, state: State, step: int) -> None:
         """A host may change the rows at any time. Shards must meet to count, so they do it less often."""
         if self.budget is not None:
@@ -367,28 +299,6 @@ class ScoreStrategy(DefaultStrategy):
                 line += " " + shortfall_hint(self.budget, policy.schedule.last_round(), self.max_steps)
             print(line)
 
-    # The parts of the policy that every step reads.
-
-    @property
-    def _schedule(self) -> Schedule:
-        reset_every = self.reset_every
-        schedule = Schedule(
-            self.refine_start_iter,
-            self.refine_stop_iter,
-            self.refine_every,
-            0 if reset_every == math.inf else reset_every,
-            self.pause_refine_after_reset,
-        )
-        return schedule if self.budget is None or self.max_steps is None else schedule.within(self.max_steps)
-
-    @property
-    def _score(self) -> Score:
-        return self.score if isinstance(self.score, Score) else NAMED_SCORES[self.score]
-
-    @property
-    def _fade(self) -> float:
-        return 0.0 if self.budget is None else self.fade
-
     def _start_columns(self, params: Params, state: State) -> None:
         footprint = self._fade > 0 or self.refine_scale2d_stop_iter > 0 or needs(self._score, "footprint")
         start_columns(state, params["means"], footprint)
@@ -402,10 +312,3 @@ class ScoreStrategy(DefaultStrategy):
         check_fields(self)
         self._schedule.check(has_budget=self.budget is not None)
         check_params(params, optimizers)
-
-    def _give_up_absgrad(self) -> None:
-        """gsplat cannot render shards with absgrad. Hosts read this field to decide whether to ask for it."""
-        if self.absgrad:
-            self.absgrad = False
-            if is_given(self, "grow_grad2d"):
-                self.grow_grad2d /= ABSGRAD_RATIO

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from splat_densify.densify.host import Optimizers, Params, State, per_gaussian
+from splat_densify.densify.host import Optimizers, Params, State, optimizer_rows, per_gaussian
 from splat_densify.errors import InputError
 
 _ALSO_MOVES = {"shN": "sh0", "features_rest": "features_dc"}  # by the anchored step
@@ -33,9 +33,8 @@ def set_frozen(params: Params, optimizers: Optimizers, state: State, mask: Tenso
     state["frozen"] = None if mask is None else mask.float()
     touched = frozen_rows(state, means) | frozen_rows({"frozen": before}, means)
     for name in params.keys() & optimizers.keys():
-        for key, value in optimizers[name].state.get(params[name], {}).items():
-            if key != "step" and per_gaussian(value, len(means)):
-                value[touched.to(value.device)] = 0
+        for value in optimizer_rows(optimizers[name], params[name]):
+            value[touched.to(value.device)] = 0
     guard(params, optimizers, state)
 
 
