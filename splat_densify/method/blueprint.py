@@ -86,9 +86,12 @@ class Blueprint:
     def rounds(self) -> Rounds:
         """`stop` is delayed if need be, so that even a very short run has one round."""
         start = int(self.tuning.refine_start * self.updates)
-        every = max(self.update_at(self.tuning.refine_every), 1)
-        rounds = Rounds(start, self.update_at(self.tuning.refine_stop), every)
+        rounds = Rounds(start, self.update_at(self.tuning.refine_stop), self._every)
         return rounds._replace(stop=max(rounds.stop, rounds.first + 1))
+
+    @property
+    def _every(self) -> int:
+        return max(self.update_at(self.tuning.refine_every), 1)
 
     def pooled(self, update: int) -> int:
         """How many updates' gradients the Gaussians follow at this one, counted from 1. At 0 they wait.
@@ -96,7 +99,7 @@ class Blueprint:
         No pool spans a round, and each of the last two updates closes one, since hosts save after either.
         """
         size = self.tuning.pooled_views // self.views_per_step if self.optimizer == "rmsprop" else 1
-        every = max(self.update_at(self.tuning.refine_every), 1)
+        every = self._every
         if size < 2 or not self.update_at(self.tuning.pool_from) // every * every < update < self.updates:
             return 1
         place = (update - 1) % every % size + 1

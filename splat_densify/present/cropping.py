@@ -8,9 +8,9 @@ import numpy as np
 
 from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
-from splat_densify.present.framing import depth_ahead, frame, in_view, sample_positions
+from splat_densify.present.framing import depth_ahead, frame, sample_positions
 from splat_densify.present.levelling import level_at, level_axes
-from splat_densify.train.frame import evenly_spaced
+from splat_densify.train.frame import evenly_spaced, in_view
 from splat_densify.values import box_corners
 
 _SAMPLED_CAMERAS = 200

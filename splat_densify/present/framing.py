@@ -8,6 +8,8 @@ import numpy as np
 
 from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
+from splat_densify.train.frame import aim_of
+from splat_densify.train.frame import in_view as in_view  # where releases have it
 
 USUAL_UP = np.array([0.0, -1.0, 0.0])  # COLMAP starts from a photo's own frame, whose y points down.
 _SHRINKING_SHARES = (0.7, 0.5, 0.35, 0.25, 0.25)
@@ -101,10 +103,7 @@ def up_direction(cameras: Sequence[Camera]) -> np.ndarray:
 
 def meeting_point(cameras: Sequence[Camera]) -> np.ndarray | None:
     """The point nearest to all the cameras' axes, if they come from well apart."""
-    across = np.array([np.eye(3) - np.outer(*[camera.world_to_camera[2, :3]] * 2) for camera in cameras])
-    if np.linalg.eigvalsh(across.mean(axis=0))[0] < 0.1:
-        return None
-    return np.linalg.solve(across.sum(axis=0), np.einsum("cij,cj->i", across, [c.center for c in cameras]))
+    return aim_of(cameras, spread=0.1)
 
 
 def _first_typical(cameras: Sequence[Camera], up: np.ndarray, middle: np.ndarray) -> Camera:
@@ -121,12 +120,6 @@ def sample_positions(splats: Splats) -> np.ndarray:
     """float64 [M, 3]: enough finite positions to measure the scene by."""
     points = splats.means[:: len(splats.means) // 100_000 + 1].astype(np.float64)
     return points[np.isfinite(points).all(axis=1)]
-
-
-def in_view(camera: Camera, local: np.ndarray) -> np.ndarray:
-    """bool [N]: which points, in the camera's coordinates, lie within its picture."""
-    x, y, z = camera.K.astype(local.dtype) @ local.T
-    return (z > 0) & (x >= 0) & (x <= camera.width * z) & (y >= 0) & (y <= camera.height * z)
 
 
 def depth_ahead(points: np.ndarray) -> float:

@@ -10,8 +10,8 @@ from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
 from splat_densify.data.splats.harmonics import higher_basis
 from splat_densify.data.splats.packing import base_colors
-from splat_densify.present.framing import Framing, in_view
-from splat_densify.train.frame import evenly_spaced
+from splat_densify.present.framing import Framing
+from splat_densify.train.frame import evenly_spaced, in_view
 
 # viser holds covariances as float16. With the first view this far from its target, they fit in any scene.
 DISTANCE = 10.0

@@ -11,6 +11,7 @@ NEAR_PLANE = 0.01
 
 _SAMPLED_CAMERAS = 64
 _SAMPLED_POINTS = 20_000
+_LEAST_SPREAD = 1e-3
 # This many viewing distances from the origin, float32 positions are off by a twentieth of a pixel.
 _FARTHEST_WITHOUT_OFFSET = 1000
 
@@ -64,28 +65,36 @@ def evenly_spaced(items: Sequence, count: int) -> list:
     return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 
 
+def in_view(camera: Camera, local: np.ndarray) -> np.ndarray:
+    """bool [N]: which points, in the camera's coordinates, lie within its picture."""
+    x, y, z = camera.K.astype(local.dtype) @ local.T
+    return (z > 0) & (x >= 0) & (x <= camera.width * z) & (y >= 0) & (y <= camera.height * z)
+
+
 def _depth_of_points(cameras: Sequence[Camera], points: np.ndarray) -> float | None:
     """The median over cameras of the median depth of the points in view."""
     depths = []
     for camera in cameras:
-        x, y, z = camera.K @ camera.world_to_camera[:3, :3] @ (points - camera.center).T
-        in_view = (z > 0) & (x >= 0) & (x <= camera.width * z) & (y >= 0) & (y <= camera.height * z)
-        if in_view.any():
-            depths.append(np.median(z[in_view]))
+        local = (points - camera.center) @ camera.world_to_camera[:3, :3].T
+        if (seen := in_view(camera, local)).any():
+            depths.append(np.median(local[seen, 2]))
     return float(np.median(depths)) if depths else None
 
 
-def aim_of(cameras: Sequence[Camera]) -> np.ndarray | None:
-    """The point nearest to all optical axes, unless these are about parallel."""
+def aim_of(cameras: Sequence[Camera], spread: float = _LEAST_SPREAD) -> np.ndarray | None:
+    """The point nearest to all optical axes, unless these are about parallel.
+
+    They are, if their mean squared sine to some direction is below `spread`.
+    """
     center = np.median([camera.center for camera in cameras], axis=0)
-    offset = _aim_from(center, cameras)
+    offset = _aim_from(center, cameras, spread)
     return None if offset is None else center + offset
 
 
-def _aim_from(center: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray | None:
+def _aim_from(center: np.ndarray, cameras: Sequence[Camera], spread: float) -> np.ndarray | None:
     axes, origins = _rays(center, cameras)
     across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
-    if np.linalg.eigvalsh(across.mean(0))[0] < 1e-3:
+    if np.linalg.eigvalsh(across.mean(0))[0] < spread:
         return None
     return np.linalg.solve(across.sum(0), np.einsum("cij,cj->i", across, origins))
 
@@ -97,7 +106,7 @@ def _rays(center: np.ndarray, cameras: Sequence[Camera]) -> tuple[np.ndarray, np
 
 def _depth_of_focus(cameras: Sequence[Camera], center: np.ndarray) -> float | None:
     """The median depth of the point nearest to all optical axes, if they do meet in front of the cameras."""
-    if (focus := _aim_from(center, cameras)) is None:
+    if (focus := _aim_from(center, cameras, _LEAST_SPREAD)) is None:
         return None
     axes, origins = _rays(center, cameras)
     depth = float(np.median(((focus - origins) * axes).sum(1)))

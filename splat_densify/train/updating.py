@@ -64,12 +64,14 @@ class AllRows:
         pass
 
 
-class RowsInView(AllRows):
-    """The Gaussians that no view of an update shows are left alone, and catch up when they return."""
+class RowsInView:
+    """The Gaussians that no view of an update shows are left alone, and catch up when they return.
+
+    `others` are the learned parameters that belong to no Gaussian.
+    """
 
     def __init__(self, trainer: "Trainer", others: Mapping[str, Tensor], drawer: Drawer) -> None:
-        super().__init__(trainer, others)
-        self._drawer = drawer
+        self.trainer, self._drawer, self._others = trainer, drawer, AllRows(trainer, others)
         self._rows = SeenRows(trainer.params, trainer.optimizers, trainer.settings.tuning.axes_power)
 
     def draw(self, view: View, depth: bool, absgrad: bool) -> Picture:
@@ -81,6 +83,9 @@ class RowsInView(AllRows):
         if view.background is None:
             return picture
         return picture._replace(image=picture.image + (1 - picture.alpha.squeeze(0)) * view.background)
+
+    def collect(self, views: int) -> None:
+        self._others.collect(views)
 
     def update(self, views: int) -> None:
         trainer, update = self.trainer, self.trainer.updates_done + 1
@@ -95,7 +100,7 @@ class RowsInView(AllRows):
             )
         rows.step(weight, pooled, everyone=everyone, shaded=trainer.sh_degree > 0)
         self._leave_to_first()
-        super().update(views)
+        self._others.update(views)
 
     def follow_rows(self) -> None:
         self._rows.follow()
@@ -114,7 +119,7 @@ class RowsInView(AllRows):
             self._rows.seen.zero_()
 
 
-def choose_updating(trainer: "Trainer", learned: Mapping[str, Tensor]) -> AllRows:
+def choose_updating(trainer: "Trainer", learned: Mapping[str, Tensor]) -> AllRows | RowsInView:
     """The kernels for the rows in view know the method's own optimiser, and of the learned parts the head."""
     settings, tuning = trainer.settings, trainer.settings.tuning
     rules = tuning.axes_power, tuning.own_turns, tuning.anchor_colors, tuning.drift, tuning.rmsprop_warmup

@@ -16,12 +16,11 @@ from splat_densify.densify import RegionScore, ScoreStrategy
 from splat_densify.densify.scores import NAMED_SCORES
 from splat_densify.errors import InputError
 from splat_densify.method import Method
-from splat_densify.method.start import start_count
 from splat_densify.train.config import ScoreFlag, StrategyName, TrainConfig, flag
 from splat_densify.train.config.background import Color, background_name, parse_background
 from splat_densify.train.focus import focus_box, focus_flag
 from splat_densify.train.memory import most_gaussians, total_bytes
-from splat_densify.train.settings.tuning import Tuning, tuning_for
+from splat_densify.train.settings.tuning import Tuning, start_size, tuning_for
 from splat_densify.train.start.init import check_init, read_init
 from splat_densify.train.start.stereo import seeds_wanted
 
@@ -76,6 +75,10 @@ class Settings:
     def updates(self) -> int:
         """Optimiser steps in the run. The last one has fewer views if they do not divide evenly."""
         return -(-self.steps // self.views_per_step)
+
+    @property
+    def start_size(self) -> int:
+        return start_size(self.tuning, self.strategy, self.budget)
 
     @property
     def method(self) -> Method:
@@ -133,11 +136,7 @@ def resolve(
         trained=start is not None,
         plain=background is not None,
     )
-    room = (
-        0
-        if start is not None
-        else start_count(1.0 if config.strategy == "none" else tuning.start_share, budget)
-    )
+    room = start_size(tuning, config.strategy, budget) if start is None else 0
     return Settings(
         steps=steps,
         budget=budget,

@@ -11,6 +11,7 @@ from typing import Any, get_type_hints
 from splat_densify.densify import ScoreStrategy
 from splat_densify.errors import InputError
 from splat_densify.method.ranges import Decay, Opacity, Share, Time
+from splat_densify.method.start import start_count
 from splat_densify.method.tuning import MethodTuning, haste_of
 from splat_densify.train.config import StrategyName
 from splat_densify.values import typed_table
@@ -58,6 +59,11 @@ class Tuning(MethodTuning):
     mcmc_noise: float = 5e5
     backdrop: float = ScoreStrategy.backdrop
     fade: float = ScoreStrategy.fade
+
+
+def start_size(tuning: Tuning, strategy: StrategyName, budget: int) -> int:
+    """The most Gaussians that a run starts with. Without a strategy, no room is left to grow."""
+    return start_count(1.0 if strategy == "none" else tuning.start_share, budget)
 
 
 def tuning_for(

@@ -11,7 +11,7 @@ from splat_densify.color import SH_C0
 from splat_densify.data.capture.geometry import FEWEST_POINTS
 from splat_densify.data.dataset import Dataset
 from splat_densify.densify.rows.ordering import spatial_order
-from splat_densify.method.start import start_count, start_shapes
+from splat_densify.method.start import start_shapes
 from splat_densify.method.stereo import Seeds
 from splat_densify.train.frame import Frame
 from splat_densify.train.model import from_splats
@@ -37,9 +37,7 @@ def start_parameters(
         splats = read_init(Path(settings.init)).with_sh_degree(settings.sh_degree)
         return from_splats(splats, frame, torch.device("cpu"))
     rng = np.random.default_rng(settings.seed)
-    tuning = settings.tuning
-    share = 1.0 if settings.strategy == "none" else tuning.start_share
-    wanted = start_count(share, settings.budget)
+    tuning, wanted = settings.tuning, settings.start_size
     cameras = KDTree(frame.to_local(np.array([camera.center for camera in dataset.cameras])))
 
     points, colors = frame.to_local(dataset.points), dataset.colors
