@@ -33,7 +33,9 @@ def dataset_folder(name: str, scenes: Path, out: Path) -> Path:
             "bare": partial(_thinned, points=0),
             "few": _from_few_photos,
         }
-        makers[kind](scenes / scene, out / name)
+        with tempfile.TemporaryDirectory(dir=out) as work:  # so that a stopped run leaves no half of one
+            makers[kind](scenes / scene, Path(work, name))
+            Path(work, name).rename(out / name)
     return out / name if kind else scenes / scene
 
 
@@ -41,14 +43,9 @@ def _thinned(scene: Path, folder: Path, points: int = SCALE_BUDGET // GROWTH) ->
     """By default, its cloud is as small for the scale model's budget as a real one is for a real budget."""
     dataset = load_dataset(scene)
     rows = np.random.RandomState(0).permutation(len(dataset.points))[:points]
-    with tempfile.TemporaryDirectory(dir=folder.parent) as work:
-        made = Path(work, folder.name)
-        write_model(
-            made / "sparse/0",
-            replace(dataset.model, points=dataset.points[rows], colors=dataset.colors[rows]),
-        )
-        shutil.copytree(dataset.photo_folder, made / "images")
-        made.rename(folder)
+    model = replace(dataset.model, points=dataset.points[rows], colors=dataset.colors[rows])
+    write_model(folder / "sparse/0", model)
+    shutil.copytree(dataset.photo_folder, folder / "images")
 
 
 def _from_few_photos(scene: Path, folder: Path) -> None:
