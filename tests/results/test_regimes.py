@@ -17,7 +17,7 @@ def part(monkeypatch):
 
 
 def test_every_run_that_cannot_change_is_kept(part):
-    results, unchanging = part("results"), part("contenders").UNCHANGING
+    results = part("results")
     kept = {(key.split()[0], key.partition("; ")[2]) for key in results.read_kept()}
     runs = [
         results.Run(case, name, seed, "")
@@ -25,9 +25,7 @@ def test_every_run_that_cannot_change_is_kept(part):
         for name in case.contenders
         for seed in range(case.seeds)
     ]
-    assert kept == {
-        (run.case.dataset, run.key.partition("; ")[2]) for run in runs if run.contender in unchanging
-    }
+    assert kept == {(run.case.dataset, run.key.partition("; ")[2]) for run in runs if run.may_be_kept}
 
 
 def test_kept_results_are_only_for_the_very_same_dataset(part, tmp_path, monkeypatch):
@@ -43,6 +41,7 @@ def test_kept_results_are_only_for_the_very_same_dataset(part, tmp_path, monkeyp
     results.keep([(results.Run(case, "0.2.0", seed, fingerprint), scores[seed]) for seed in range(2)])
     found = results.measure([case], {"demo": tmp_path / "demo"}, tmp_path, "cpu", 1)
     assert "| 0.2.0 | 20.50 ± 0.71 | 20.50 | 0.500 | 0.250 | 1,000 | 3.0 |" in part("tables").tables(found)
+    assert not results.Run(case._replace(regime="time"), "0.2.0", 0, fingerprint).may_be_kept
     assert results.Run(case, "0.2.0", 0, "another").key not in results.read_kept()
 
 

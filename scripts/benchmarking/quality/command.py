@@ -62,7 +62,7 @@ class Options:
     max_size: int = 200
     """The long run takes a little over three times this."""
     seeds: int = 3
-    """For headline, stock-adam, score and threshold, and for the ablation's defaults."""
+    """For headline, stock-adam, score, threshold and unsteady, and for the ablation's defaults."""
     baseline_seeds: int | None = None
     """For gsplat's strategies, if they are to have fewer."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -92,7 +92,7 @@ def main(options: Options) -> None:
             "score": lambda: score.with_budget(runner, size, options.seeds),
             "threshold": lambda: score.without_budget(runner, options.focus, size, options.seeds),
             "shrinking": lambda: shrinking.table(runner, size),
-            "unsteady": lambda: unsteady.table(runner, options.focus, size),
+            "unsteady": lambda: unsteady.table(runner, options.focus, size, options.seeds),
             "curve": lambda: curve.table(runner, options.focus, size),
             "stock-adam": lambda: comparisons.stock_adam(runner, size, seeds),
             "importance": lambda: importance.table(runner, size),

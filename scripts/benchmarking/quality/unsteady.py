@@ -1,17 +1,18 @@
 """What --exposure and --refine-poses recover. Training photos are disturbed, and held-out ones stay clean."""
 
 from pathlib import Path
+from statistics import stdev
 
 import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from benchmarking.quality.comparisons import at_equal_count
-from benchmarking.runs import Flags, Runner, each, markdown
+from benchmarking.runs import Flags, Runner, each, markdown, mean
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.data.posed import write_posed_model
 
 GAIN, WHITE_BALANCE, DEGREES = 0.3, 0.1, 0.3
+BUDGET = 8_000
 
 
 def _with_gains(dataset: Dataset, folder: Path) -> Path:
@@ -44,7 +45,7 @@ def _with_turns(dataset: Dataset, folder: Path) -> Path:
     return folder
 
 
-def table(runner: Runner, scene: str, size: Flags) -> str:
+def table(runner: Runner, scene: str, size: Flags, seeds: int) -> str:
     dataset, folder = load_dataset(runner.scenes[scene]), runner.out.resolve() / "disturbed" / scene
     gains, turns = (
         {"dataset": _with_gains(dataset, folder / "gains")},
@@ -58,10 +59,13 @@ def table(runner: Runner, scene: str, size: Flags) -> str:
         ("turned cameras", "", turns),
         ("turned cameras", "`--refine-poses`", turns | {"refine_poses": True}),
     ]
-    flags = at_equal_count(runner, scene, size)
-    runs = each(lambda case: runner.run(scene, flags | case[2]), cases)
-    rows = (
-        [photos, given, f"{run['psnr']:.2f}", f"{run['psnr_corrected']:.2f}", f"{run['ssim']:.4f}"]
-        for (photos, given, _), run in zip(cases, runs, strict=True)
-    )
-    return markdown([scene, "flags", "PSNR", "corrected PSNR", "SSIM"], rows)
+
+    def row(case: tuple[str, str, Flags]) -> list[str]:
+        runs = each(
+            lambda seed: runner.run(scene, size | case[2] | {"budget": BUDGET, "seed": seed}), range(seeds)
+        )
+        spread = f" ± {stdev(run['psnr'] for run in runs):.2f}" if seeds > 1 else ""
+        scores = f"{mean(runs, 'psnr'):.2f}{spread}", f"{mean(runs, 'psnr_corrected'):.2f}"
+        return [*case[:2], *scores, f"{mean(runs, 'ssim'):.3f}"]
+
+    return markdown([scene, "flags", "PSNR", "corrected PSNR", "SSIM"], each(row, cases))

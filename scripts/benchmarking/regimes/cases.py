@@ -1,6 +1,6 @@
 """The four regimes, and two side tables: on which datasets each runs, how long and against whom."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from benchmarking.quality.comparisons import standard_recipe
@@ -14,6 +14,7 @@ SCALE_MODEL = {"garden": 108, "caliterra": 100, "skull": 106, "fern": 100, "toy"
 SCALE_BUDGET, GROWTH = 7_000, 8
 FEW_PHOTOS = "lund", "fern", "toy-few", "skull-few"
 LONG_SCENES = "garden", "toy"
+FULL_SIZE = {"steps": 7_000, "budget": 200_000, "max_size": 648}
 
 
 class Case(NamedTuple):
@@ -32,9 +33,13 @@ class Case(NamedTuple):
         return self.dataset.partition("-")[0]
 
     @property
+    def is_full_size(self) -> bool:
+        return self.flags.get("budget") == FULL_SIZE["budget"]
+
+    @property
     def is_long(self) -> bool:
         """Whether a run takes minutes."""
-        return self.regime == "full" or self.length == "30,000 steps"
+        return self.is_full_size or self.length == "30,000 steps"
 
 
 def _scale_model(scene: str, steps: int) -> Case:
@@ -51,22 +56,25 @@ def _without_points(scene: str) -> Case:
     return case._replace(regime="no-points", dataset=f"{scene}-bare", contenders=(OURS,))
 
 
-def _race(scene: str, steps: int, contender: str) -> Case:
-    """For the time that it takes to reach the picture of the last release."""
-    flags = {"steps": steps, "budget": 30_000, "max_size": 480}
-    return Case("time", f"{steps:,} steps", scene, flags, 1, (contender,))
+def _races() -> Iterator[Case]:
+    """How soon we reach the picture of the last release, at its count or at a larger one."""
+    for scene in "caliterra", "toy":
+        for who, steps, budget in (RELEASED, 3_000, 30_000), (OURS, 1_800, 30_000), (OURS, 1_500, 45_000):
+            yield Case("time", "", scene, {"steps": steps, "budget": budget, "max_size": 480}, 2, (who,))
+    for who, steps in (RELEASED, 7_000), (OURS, 4_000):
+        yield Case("time", "", "garden", FULL_SIZE | {"steps": steps}, 1, (who,))
 
 
 def all_cases() -> list[Case]:
-    few, full = {"steps": 1_500, "budget": 4_000, "max_size": 160}, {"steps": 7_000, "budget": 200_000}
+    few = {"steps": 1_500, "budget": 4_000, "max_size": 160}
     return [
         *(_scale_model(scene, 7_000) for scene in SCALE_MODEL),
         *(_scale_model(scene, 30_000) for scene in LONG_SCENES),
         *(Case("few", "1,500 steps", dataset, few, seeds=3) for dataset in FEW_PHOTOS),
         *(_short(scene, steps) for steps in (100, 400, 1_000) for scene in SCALE_MODEL),
         *(Case("short", "preview", scene, {"recipe": "preview"}) for scene in SCALE_MODEL),
-        Case("full", "7,000 steps", "garden", full | {"max_size": 648}, 1, (MCMC_SHIPPED, RELEASED, OURS)),
-        *(_race(scene, *run) for run in ((3_000, RELEASED), (1_800, OURS)) for scene in ("caliterra", "toy")),
+        Case("full", "7,000 steps", "garden", FULL_SIZE, 1, (MCMC_SHIPPED, RELEASED, OURS)),
+        *_races(),
         *(Case("no-points", "1,500 steps", f"{scene}-bare", few, 3, (OURS,)) for scene in ("lund", "fern")),
         *(_without_points(scene) for scene in LONG_SCENES),
     ]

@@ -9,7 +9,6 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import get_args
 
 import tyro
 
@@ -33,7 +32,8 @@ class Options:
     """The folder that holds garden, caliterra, skull, fern, toy and lund."""
     out: Path
     """Finished runs found here are reused, so take a new folder after changing the code."""
-    regimes: tuple[cases.Regime, ...] = get_args(cases.Regime)
+    regimes: tuple[cases.Regime, ...] = ("standard", "few", "short", "full", "no-points")
+    """`time` sets shorter runs against 0.2.0, which it trains again so that the seconds compare."""
     only: tuple[str, ...] = ()
     """The scenes to use. Default: all."""
     contenders: tuple[str, ...] = ()

@@ -63,13 +63,16 @@ _TUNED = (
     *("start_share", "start_scale", "prune_opacity", "prune_large_after", "opacity_reset_every"),
     *("opacity_penalty", "scale_penalty", "mcmc_noise"),
 )
+# For runs of 7,000 steps or more. `DefaultStrategy` can start so large only because its count is steered.
+_RETUNED = {ABSGRAD_GIVEN: {"start_share": 0.85}, MCMC_GIVEN: {"prune_opacity": 0.1}}
 
 
 def flags_of(contender: str, run: Flags) -> Flags:
     """In a long run, the command gives gsplat's strategies their own settings. Here they stay tuned."""
-    flags = merged(CONTENDERS[contender], run)
-    if contender in (ABSGRAD_GIVEN, MCMC_GIVEN) and run.get("steps", 0) > 15_000:
+    flags, steps = merged(CONTENDERS[contender], run), run.get("steps", 0)
+    if contender in _RETUNED and steps >= 7_000:
         tuned = tuning_for(flags["strategy"], 7_000, 1300)
-        stop = MethodTuning.for_length(run["steps"]).refine_stop
-        flags["tuning"] = {name: getattr(tuned, name) for name in _TUNED} | {"refine_stop": stop}
+        flags["tuning"] = {name: getattr(tuned, name) for name in _TUNED} | _RETUNED[contender]
+        if steps > 15_000:
+            flags["tuning"]["refine_stop"] = MethodTuning.for_length(steps).refine_stop
     return flags

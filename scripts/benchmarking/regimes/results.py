@@ -43,6 +43,11 @@ class Run(NamedTuple):
         return f"{self.case.dataset} {self.fingerprint}; {size} seed={self.seed}; {who}"
 
     @property
+    def may_be_kept(self) -> bool:
+        """Seconds from another day or machine are of no use in a race."""
+        return self.contender in UNCHANGING and self.case.regime != "time"
+
+    @property
     def _changes(self) -> Flags:
         return (self.contender == OURS and self.case.changes) or {}
 
@@ -62,7 +67,7 @@ def read_kept() -> dict[str, Scores]:
 
 
 def keep(results: Results) -> None:
-    kept = read_kept() | {run.key: scores for run, scores in results if run.contender in UNCHANGING}
+    kept = read_kept() | {run.key: scores for run, scores in results if run.may_be_kept}
     lines = (f"  {json.dumps(key)}: {json.dumps([round(x, 4) for x in kept[key]])}" for key in sorted(kept))
     with atomic_write(KEPT) as file:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
@@ -80,9 +85,10 @@ def measure(
         for seed in range(c.seeds)
     ]
     kept = read_kept() if device == "cpu" else {}
+    known = [kept.get(run.key) if run.may_be_kept else None for run in runs]
     groups = defaultdict(list)
-    for run in runs:
-        if run.key not in kept and not (run.folder(out) / SCORES).exists():
+    for run, scores in zip(runs, known, strict=True):
+        if scores is None and not (run.folder(out) / SCORES).exists():
             groups[run.case.dataset, run.case.is_long and run.key].append(run)
 
     def job(group: list[Run]) -> Job:
@@ -99,11 +105,11 @@ def measure(
         )
 
     longest_first = sorted(
-        groups.values(), key=lambda group: (group[0].case.regime != "full", not group[0].case.is_long)
+        groups.values(), key=lambda group: (not group[0].case.is_full_size, not group[0].case.is_long)
     )
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as processes:
         list(processes.map(work, map(job, longest_first)))
-    return [(run, kept.get(run.key) or _read(run.folder(out))) for run in runs]
+    return [(run, scores or _read(run.folder(out))) for run, scores in zip(runs, known, strict=True)]
 
 
 def _read(folder: Path) -> Scores:

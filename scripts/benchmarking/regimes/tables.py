@@ -1,7 +1,7 @@
 """A table for each regime and length: the PSNR of each scene, and the means of all scores."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 
 from benchmarking.regimes.results import Results, Scores
@@ -12,7 +12,28 @@ def tables(results: Results) -> str:
     groups = defaultdict(list)
     for run, scores in results:
         groups[run.case.regime, run.case.length].append((run, scores))
-    return "\n".join(f"## {', '.join(title)}\n\n{_table(group)}\n" for title, group in groups.items())
+    return "\n".join(
+        f"## time\n\n{_races(group)}\n" if regime == "time" else f"## {regime}, {length}\n\n{_table(group)}\n"
+        for (regime, length), group in groups.items()
+    )
+
+
+def _races(results: Results) -> str:
+    """A row for each case, with its own seconds."""
+    seeds = defaultdict(list)
+    for run, scores in results:
+        flags = run.case.flags
+        seeds[run.case.scene, run.contender, f"{flags['steps']:,}", f"{flags['budget']:,}"].append(scores)
+    rows = []
+    for names, own in seeds.items():
+        mean = _mean(own)
+        means = f"{mean.ssim:.3f}", f"{mean.lpips:.3f}", f"{mean.seconds:.0f}"
+        rows.append([*names, _psnr([scores.psnr for scores in own]), *means])
+    return markdown(["scene", "version", "steps", "budget", "PSNR", "SSIM", "LPIPS", "seconds"], rows)
+
+
+def _mean(runs: Iterable[Scores]) -> Scores:
+    return Scores(*map(fmean, zip(*runs, strict=True)))
 
 
 def _table(results: Results) -> str:
@@ -21,7 +42,7 @@ def _table(results: Results) -> str:
     for contender in dict.fromkeys(run.contender for run, _ in results):
         own = [(run.case.scene, scores) for run, scores in results if run.contender == contender]
         cells = (_psnr([scores.psnr for of, scores in own if of == scene]) for scene in scenes)
-        mean = Scores(*map(fmean, zip(*(scores for _, scores in own), strict=True)))
+        mean = _mean(scores for _, scores in own)
         means = f"{mean.psnr:.2f}", f"{mean.ssim:.3f}", f"{mean.lpips:.3f}", f"{mean.gaussians:,.0f}"
         rows.append([contender, *cells, *means, f"{mean.seconds:.{int(mean.seconds < 10)}f}"])
     return markdown(["contender", *scenes, "PSNR", "SSIM", "LPIPS", "Gaussians", "seconds"], rows)
