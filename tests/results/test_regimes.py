@@ -65,3 +65,11 @@ def test_unknown_names_are_refused(part, tmp_path, flags, cause):
     command = part("command")
     with pytest.raises(InputError, match=cause):
         command.chosen_cases(command.Options(tmp_path, tmp_path, **flags))
+
+
+@pytest.mark.parametrize("contender", ["absgrad, given all else", "MCMC, given all else"])
+def test_rivals_are_tuned_alike_in_the_published_protocol_and_in_its_scale_model(part, contender):
+    cases, flags_of = part("cases"), part("contenders").flags_of
+    (published,) = cases.published_protocol(["garden"])
+    model = next(case for case in cases.all_cases() if case.length == published.length)
+    assert flags_of(contender, published.flags)["tuning"] == flags_of(contender, model.flags)["tuning"]

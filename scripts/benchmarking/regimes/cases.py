@@ -91,4 +91,5 @@ def for_trials(cases: Iterable[Case]) -> list[Case]:
 
 def published_protocol(scenes: Iterable[str]) -> list[Case]:
     """The 30,000 steps of the papers, on their scenes. It needs a GPU."""
-    return [Case("standard", "30,000 steps", scene, standard_recipe(scene)) for scene in scenes]
+    length = {"steps": 30_000}  # as in the recipes. The rivals' tuning goes by it
+    return [Case("standard", "30,000 steps", scene, standard_recipe(scene) | length) for scene in scenes]
