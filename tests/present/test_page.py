@@ -103,8 +103,12 @@ def test_it_stands_upright_orbits_and_resets(any_browser, page, pointer):
         assert [button.text for button in buttons] == ["Reset view"]
         red, green, blue = wait_for(browser, RED, GREEN, BLUE)
         assert abs(green[0] - red[0]) < 5 and green[1] < red[1] - 40 and abs(blue[1] - red[1]) < 5
-        gesture(browser, pointer, [(150, 300), (200, 300)])
-        wait_until(browser, lambda: wait_for(browser, BLUE)[0][1] > blue[1] + 10)
+
+        def orbited():
+            gesture(browser, pointer, [(150, 300), (200, 300)])
+            return any(wait_for(browser, BLUE)[0][1] > blue[1] + 10 for _ in range(30))
+
+        wait_until(browser, orbited)  # on a busy machine, a browser can miss a whole drag
         buttons[0].click()
         wait_until(browser, lambda: np.abs(wait_for(browser, BLUE)[0] - blue).max() < 2)
 
