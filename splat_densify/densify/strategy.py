@@ -12,6 +12,7 @@ from splat_densify.densify.checks import check_fields, warn_of_idle_fields, warn
 from splat_densify.densify.evidence import cover
 from splat_densify.densify.evidence.blend import BlendWeights, default_blend
 from splat_densify.densify.evidence.views import add_views, has_gradient, retain_gradients
+from splat_densify.densify.fields import ScoreChoice as ScoreChoice  # where releases have it
 from splat_densify.densify.fields import StrategyFields
 from splat_densify.densify.headcount import above_budget, recount
 from splat_densify.densify.host import (
