@@ -56,8 +56,8 @@ class Drawer(Protocol):
     def __call__(self, model: Model, shot: Shot) -> Picture: ...
 
 
-def drawer_for(device: torch.device) -> Drawer | None:
-    """None where the kernels cannot run, or on a GPU do not agree with `rasterization`."""
+def drawer_for(device: torch.device) -> Drawer:
+    """The `reference` where the kernels cannot run, or on a GPU do not agree with it."""
     if device.type == "cpu":
         from splat_densify.render.cpu.drawer import CpuDrawer
 
@@ -65,9 +65,8 @@ def drawer_for(device: torch.device) -> Drawer | None:
     from splat_densify.render.cuda.pipeline import STAGES_ARE_KNOWN
 
     if device.type != "cuda" or not STAGES_ARE_KNOWN or tile_lists.path(device).kind != "Triton":
-        return None
-    path = draw_in_view.path(device)
-    return path.function if path.kind == "Triton" else None
+        return reference
+    return draw_in_view.path(device).function
 
 
 def reference(model: Model, shot: Shot) -> Picture:

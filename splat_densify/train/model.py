@@ -10,6 +10,7 @@ from torch import Tensor
 
 from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
 from splat_densify.render import rasterization
+from splat_densify.render.in_view import Model, Picture, Shot, drawer_for
 from splat_densify.train.config.background import Color
 from splat_densify.train.frame import NEAR_PLANE, Frame
 from splat_densify.train.views import View
@@ -70,6 +71,35 @@ def draw(
         eps2d=_ANTIALIASED_BLUR if antialiased else CLASSIC_BLUR,
     )
     return Drawing(image.squeeze(0), alpha, info)  # unlike image[0], squeeze copies nothing in backward
+
+
+class TrainingDrawer:
+    """Draws the model in training, on any device, at a cost that follows what the view shows."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._draw = drawer_for(device)
+
+    def draw(
+        self,
+        params: Mapping[str, Tensor],
+        grads: Mapping[str, Tensor],
+        seen: Tensor,
+        view: View,
+        *,
+        sh_degree: int,
+        depth: bool,
+        absgrad: bool,
+    ) -> Picture:
+        """The picture on the view's background. Its memory may serve the next one.
+
+        Its backward pass gives `params` no gradient. It adds to `grads` and `seen`, as `Model` says.
+        """
+        height, width = view.rgb.shape[:2]
+        shot = Shot(view.viewmat, view.K, width, height, NEAR_PLANE, CLASSIC_BLUR, sh_degree, depth, absgrad)
+        picture = self._draw(Model(params, None, grads, seen), shot)
+        if view.background is None:
+            return picture
+        return picture._replace(image=picture.image + (1 - picture.alpha.squeeze(0)) * view.background)
 
 
 def finite_rows(gaussians: Mapping[str, Tensor]) -> Tensor:

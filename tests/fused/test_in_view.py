@@ -73,7 +73,7 @@ def test_the_gpus_drawer_agrees_with_rasterization_and_autograd(gpu, triton_devi
     monkeypatch.setenv(TRITON_SWITCH, "1")
     for operation in tile_lists, in_view.draw_in_view:
         monkeypatch.setattr(operation, "paths", {})
-    if (drawer := in_view.drawer_for(triton_device)) is None:
+    if (drawer := in_view.drawer_for(triton_device)) is in_view.reference:
         assert gsplat.__version__ >= "1.6"
         pytest.skip("this gsplat is not called stage by stage")
     found, expected = (drawn(function, triton_device, *case) for function in (drawer, in_view.reference))
