@@ -81,7 +81,7 @@ def run(
         from splat_densify.train.device import choose_device
 
         encode = Limit(int(1e6 * max_mb), ending, encode, cameras, choose_device("auto")[0])
-    exported = export_with(encode, out, gaussians)
+    exported = export_with(encode, out, gaussians, overwrite=overwrite)
     for reason, dropped in (trimmed.dropped | exported.dropped).items():
         if dropped:
             warn(f"Dropped {dropped:,} of {count:,} Gaussians: {reason}.")

@@ -16,6 +16,7 @@ from inspect import signature
 
 from splat_densify import __version__
 from splat_densify.cli.console import PROGRAM, complain, is_main_rank, remarks_shown, say, warn
+from splat_densify.cli.signals import Terminated, unwinding_on_signals
 from splat_densify.cli.streams import guarded_streams
 from splat_densify.errors import InputError
 
@@ -34,7 +35,7 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command and return the exit status: 0, 1 for bad input, 2 for bad flags, 130 for Ctrl-C."""
+    """Run one command and return the exit status: 0, 1 for bad input, 2 for bad flags, 128 + a signal."""
     with guarded_streams() as stdout, remarks_shown():
         status = _reporting_errors(list(sys.argv[1:] if arguments is None else arguments))
         stdout.flush()
@@ -47,7 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _reporting_errors(arguments: list[str]) -> int:
     try:
-        return _dispatch(arguments)
+        with unwinding_on_signals():
+            return _dispatch(arguments)
     except InputError as error:
         complain(str(error))
     except OSError as error:
@@ -57,6 +59,9 @@ def _reporting_errors(arguments: list[str]) -> int:
     except KeyboardInterrupt:
         warn("Interrupted.")
         return 130
+    except Terminated as stop:
+        warn("Interrupted.")
+        return 128 + stop.signal
     return 1
 
 

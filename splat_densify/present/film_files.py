@@ -11,7 +11,7 @@ from PIL import Image
 
 from splat_densify.data.splats.export import check_destination
 from splat_densify.errors import InputError
-from splat_densify.files import atomic_write
+from splat_densify.files import atomic_write, naming_errors, put_in_place
 
 FRAMES_PER_SECOND = 30
 
@@ -35,16 +35,16 @@ def check_film_destination(out: Path, overwrite: bool, transparent: bool = False
         _codec(ending)
     elif out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Name a folder, or end the name in {' or '.join(_VIDEOS)}.")
-    elif _frames_in(out) and not overwrite:
-        raise InputError(f"{out} already holds frames. Choose another folder, or pass --overwrite.")
+    else:
+        _replaceable_frames(out, overwrite)
 
 
-def write_film(out: Path, frames: Iterable[np.ndarray]) -> int:
+def write_film(out: Path, frames: Iterable[np.ndarray], *, overwrite: bool = True) -> int:
     """Returns the bytes written. What `out` held is replaced only once every frame is there."""
     if _is_folder(out):
-        return _write_pictures(out, frames)
+        return _write_pictures(out, frames, overwrite)
     out.parent.mkdir(parents=True, exist_ok=True)
-    _write_video(out, frames)
+    _write_video(out, frames, overwrite)
     return out.stat().st_size
 
 
@@ -53,25 +53,38 @@ def _is_folder(out: Path) -> bool:
 
 
 def _frames_in(folder: Path) -> list[Path]:
-    return [path for path in folder.glob("*") if _FRAME_NAME.fullmatch(path.name)]
+    return sorted(path for path in folder.glob("*") if _FRAME_NAME.fullmatch(path.name))
 
 
-def _write_pictures(folder: Path, frames: Iterable[np.ndarray]) -> int:
+def _replaceable_frames(folder: Path, overwrite: bool) -> list[Path]:
+    if (frames := _frames_in(folder)) and not overwrite:
+        raise InputError(f"{folder} already holds frames. Choose another folder, or pass --overwrite.")
+    return frames
+
+
+def _write_pictures(folder: Path, frames: Iterable[np.ndarray], overwrite: bool) -> int:
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as partial:
+    with naming_errors(folder), tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as partial:
         for index, frame in enumerate(frames):
             Image.fromarray(frame).save(Path(partial, f"frame_{index:05d}.png"), compress_level=3)
-        for old in _frames_in(folder):
-            old.unlink()
-        return sum(path.replace(folder / path.name).stat().st_size for path in _frames_in(Path(partial)))
+        old, new = _replaceable_frames(folder, overwrite), _frames_in(Path(partial))
+        size = sum(path.stat().st_size for path in new)
+        for path in new:
+            put_in_place(path, folder / path.name, overwrite=overwrite)
+        for path in set(old) - {folder / path.name for path in new}:
+            path.unlink()
+        return size
 
 
-def _write_video(path: Path, frames: Iterable[np.ndarray]) -> None:
+def _write_video(path: Path, frames: Iterable[np.ndarray], overwrite: bool) -> None:
     import av
 
     ending = path.suffix.lower()
     (container_options, codecs), codec = _VIDEOS[ending], _codec(ending)
-    with atomic_write(path) as file, av.open(file, "w", ending[1:], container_options) as container:
+    with (
+        atomic_write(path, overwrite=overwrite) as file,
+        av.open(file, "w", ending[1:], container_options) as container,
+    ):
         stream: Any = container.add_stream(codec, FRAMES_PER_SECOND, codecs[codec])
         # What PyAV converts with. Players take an unmarked video for BT.709, which would shift its colours.
         context = stream.codec_context

@@ -4,6 +4,7 @@ gsplat's exporter is not used: gsplat 1.4 lacks it, and it has no SPZ, drops row
 a compressed PLY of SH degree 0 that PlayCanvas's reader refuses.
 """
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from splat_densify.data.splats.sog import encode_sog
 from splat_densify.data.splats.splat import encode_splat
 from splat_densify.data.splats.spz import encode_spz
 from splat_densify.errors import InputError
-from splat_densify.files import atomic_write
+from splat_densify.files import already_there, atomic_write
 
 Encoder = Callable[[BinaryIO, Splats, np.ndarray], Losses]
 ENCODERS: dict[str, Encoder] = {
@@ -50,17 +51,17 @@ def check_destination(path: Path, overwrite: bool, endings: Iterable[str] = ENCO
         )
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
+    if os.path.lexists(path) and not overwrite:
+        raise already_there(path)
     return ending
 
 
 def export_splats(path: Path, splats: Splats, *, overwrite: bool = False) -> Exported:
     """Write `splats` in the format that the ending of `path` names."""
-    return export_with(ENCODERS[check_destination(path, overwrite)], path, splats)
+    return export_with(ENCODERS[check_destination(path, overwrite)], path, splats, overwrite=overwrite)
 
 
-def export_with(encode: Encoder, path: Path, splats: Splats) -> Exported:
+def export_with(encode: Encoder, path: Path, splats: Splats, *, overwrite: bool = True) -> Exported:
     """Have `encode` write the visible Gaussians. `path` is replaced only if that ends well."""
     drawable = splats.drawable()
     visible = drawable & (splats.opacity_logits >= FAINTEST_LOGIT)
@@ -70,7 +71,7 @@ def export_with(encode: Encoder, path: Path, splats: Splats) -> Exported:
     }
     _count_left(path, splats, dropped)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
+    with atomic_write(path, overwrite=overwrite) as file:
         losses = encode(file, splats, np.flatnonzero(visible))
         dropped = {reason: count for reason, count in (dropped | losses.dropped).items() if count}
         return Exported(_count_left(path, splats, dropped), file.tell(), dropped, losses.notes)

@@ -21,6 +21,7 @@ from splat_densify.data.splats.reading import read_splats
 from splat_densify.data.splats.sight import prominence
 from splat_densify.data.splats.sog import encode_sog
 from splat_densify.errors import InputError
+from splat_densify.files import naming_errors
 from splat_densify.present.sizing.studio import Studio
 from splat_densify.present.sizing.tuning import thinned, tuned
 from splat_densify.present.text import file_size
@@ -151,7 +152,8 @@ class _Search:
         if self._limit.ending not in ENCODERS:  # A page cannot be read back.
             return self._studio.likeness(attempt.splats.with_sh_degree(0))
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, f"attempt{self._limit.ending}")).write_bytes(attempt.data)
+            with naming_errors(path := Path(folder, f"attempt{self._limit.ending}")):
+                path.write_bytes(attempt.data)
             return self._studio.likeness(replace(read_splats(path), offset=self._whole.offset))
 
     def _too_small(self, least: int) -> InputError:
