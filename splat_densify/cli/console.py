@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from splat_densify.present.text import PROGRAM, duration, escape_controls, file_size, program
+from splat_densify.present.text import duration, escape_controls, file_size
+from splat_densify.suggesting import PROGRAM, program
 
 __all__ = [
     "PROGRAM",

@@ -1,6 +1,5 @@
 """`splat-densify prepare`."""
 
-import shlex
 import signal
 import time
 from pathlib import Path
@@ -8,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import arg
 
-from splat_densify.cli.console import duration, program, say
+from splat_densify.cli.console import duration, say
 from splat_densify.data.wording import counted, one_per_line, printable
+from splat_densify.suggesting import command, unused
 
 if TYPE_CHECKING:
     from splat_densify.cli.progress import Display
@@ -51,8 +51,8 @@ def run(
     finally:
         signal.signal(signal.SIGTERM, usual)
     _summarise(prepared, time.monotonic() - start)
-    command = shlex.join(["train", str(out), "--out", str(Path("out", out.resolve().name))])
-    say(f"\nThe dataset is in {printable(out)}. Train it with:\n  {program()} {printable(command)}")
+    train = command("train", out, "--out", unused(Path("out", out.resolve().name)))
+    say(f"\nThe dataset is in {printable(out)}. Train it with:\n  {printable(train)}")
 
 
 class _Stages:

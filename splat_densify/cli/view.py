@@ -1,13 +1,13 @@
 """`splat-densify view`."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 from tyro.conf import arg
 
-from splat_densify.cli.console import program, say, warn
+from splat_densify.cli.console import say, warn
 from splat_densify.present.viewer import Address, serve
+from splat_densify.suggesting import command, unused
 
 
 def run(
@@ -35,5 +35,5 @@ def run(
         say(f"Showing {len(gaussians):,} Gaussians at {viewer.url}. Ctrl-C stops.")
         viewer.wait()
     if flags := crop.flags:
-        source = shlex.join(map(str, [splats, "cropped.spz", *(["--dataset", dataset] if dataset else [])]))
-        say(f"\nTo keep what is in the box:\n  {program()} export {source} {flags}")
+        words = splats, unused(Path("cropped"), ".spz"), *(["--dataset", dataset] if dataset else [])
+        say(f"\nTo keep what is in the box:\n  {command('export', *words)} {flags}")

@@ -1,13 +1,6 @@
 """Names, sizes and times as people read them, on a terminal or in a page."""
 
-import shlex
-import shutil
-import sys
-import sysconfig
 import unicodedata
-from pathlib import Path
-
-PROGRAM = "splat-densify"
 
 
 def escape_controls(text: str) -> str:
@@ -16,23 +9,6 @@ def escape_controls(text: str) -> str:
         ascii(letter)[1:-1] if letter != "\n" and unicodedata.category(letter) in ("Cc", "Cs") else letter
         for letter in text
     )
-
-
-def program() -> str:
-    """How the user can call this program again from here, also if its environment is not activated."""
-    if shutil.which(PROGRAM):
-        return PROGRAM
-    script, *more = words = program_from_anywhere()
-    here = Path.cwd()
-    if not more and here in Path(script).parents[1:]:
-        return shlex.quote(str(Path(script).relative_to(here)))
-    return shlex.join(words)
-
-
-def program_from_anywhere() -> list[str]:
-    """The words that call this program from any folder, whatever PATH holds."""
-    script = shutil.which(PROGRAM, path=sysconfig.get_path("scripts"))
-    return [script] if script else [sys.executable, "-m", "splat_densify"]
 
 
 def file_size(size: float) -> str:

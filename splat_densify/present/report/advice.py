@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from splat_densify.present.results.line import failure
-from splat_densify.present.text import program_from_anywhere
+from splat_densify.suggesting import PROGRAM, script
 from splat_densify.train.config import MAX_GAUSSIANS, TrainConfig, flag
 from splat_densify.train.config.background import background_name
 from splat_densify.train.events import Finished, Started
@@ -232,4 +232,4 @@ def _unfinished(run: Run) -> str:
 
 
 def _command(*words: str | Path) -> str:
-    return shlex.join([*program_from_anywhere(), *map(str, words)])
+    return shlex.join([str(script() or PROGRAM), *map(str, words)])
