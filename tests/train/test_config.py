@@ -102,7 +102,7 @@ def test_a_recipe_chooses_a_model_by_its_number(tiny, tmp_path):
         (b"steps = 'many'", "whole number"),
         (b"steps = true", "whole number"),
         (b"steps = [1]", "whole number"),
-        (b"skip_missing = 1", "true or false"),
+        (b"skip_missing = 2", "true or false"),
         (b"scaler = 'cubic'", "one of linear, sqrt, log"),
         (b"budget = 0", "--budget is 0"),
         (b"steps = 2.5", "whole number"),
