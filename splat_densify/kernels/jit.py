@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -21,6 +22,7 @@ from splat_densify.kernels.stopwatch import COMPILING
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 # Kernels allocate nothing, so they can go without the reference counts that threads would fight over.
 _OPTIONS["_nrt"] = False
+_FOR_NUMBA = re.compile(rb"^(from|import) (numba|splat_densify\.kernels\.(jit|simd|memory))\b", re.MULTILINE)
 
 
 class _CompilerClock(event.Listener):
@@ -38,8 +40,11 @@ event.register("numba:compiler_lock", _CompilerClock())
 
 @cache
 def _digest(folder: Path) -> str:
-    sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
+    """Of the sources in a kernel's folder, and of those in this one that hold code for Numba."""
+    here = Path(__file__).parent
+    sources = {path: path.read_bytes() for path in sorted({*folder.glob("*.py"), *here.glob("*.py")})}
+    inlined = (text for path, text in sources.items() if path.parent != here or _FOR_NUMBA.search(text))
+    return hashlib.sha256(b"".join(inlined)).hexdigest()[:8]
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from splat_densify.kernels.paths import TRITON_SWITCH, Launches, NotLaunchedError
 from splat_densify.kernels.stopwatch import COMPILING
 
 if int(triton.__version__.partition(".")[0]) < 3:  # it would fail on our annotations, with a bare SyntaxError
@@ -30,8 +31,16 @@ def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **opti
     clock = nullcontext() if variant in _launched else COMPILING
     _launched.add(variant)
     with torch.cuda.device(index) if elsewhere else nullcontext(), clock:
-        # Fused multiply-adds are the default until Triton 3.10, and 3.9 warns unless told what is wanted.
-        kernel[(programs,)](first, *arguments, enable_fp_fusion=True, **options)
+        try:
+            # Fused multiply-adds are the default until Triton 3.10, and 3.9 warns unless told what is wanted.
+            kernel[(programs,)](first, *arguments, enable_fp_fusion=True, **options)
+        except Exception as error:
+            # Only the interpreter runs a kernel within this call, and so can fail half way through it.
+            if isinstance(error, torch.cuda.OutOfMemoryError) or not isinstance(kernel, triton.JITFunction):
+                raise
+            message = f"Triton cannot start {kernel.__name__}. Set {TRITON_SWITCH}=0 to do without Triton."
+            raise NotLaunchedError(message) from error
+    Launches.count += 1
 
 
 def blocks(count: int, size: int) -> int:

@@ -29,11 +29,22 @@ class Path(NamedTuple):
     """Why the device's kernel is not used."""
 
 
+class NotLaunchedError(RuntimeError):
+    """A Triton kernel could not be compiled, loaded or started, and so has written nothing."""
+
+
+class Launches:
+    """The Triton kernels that this process has started."""
+
+    count = 0
+
+
 @dataclass(eq=False)
 class Operation:
     """A torch `reference`, and kernels with its signature, each named as "module:function".
 
     A kernel returns `NotImplemented`, having changed nothing, for arguments that it does not serve.
+    One for Triton changes its arguments only through `launch`, or after its first launch.
     `trial` runs a function on a tiny fixed input and returns all that it computed.
     """
 
@@ -46,13 +57,12 @@ class Operation:
     """The choices made so far."""
 
     def __call__(self, first: Tensor, *rest: Any) -> Any:
-        """Run on the device of `first`."""
-        path = self.path(first.device)
+        """Run on the device of `first`. What a kernel has begun is never done again by the reference."""
+        path, launched = self.path(first.device), Launches.count
         try:
             result = path.function(first, *rest)
-        except Exception as error:
-            # Triton compiles anew for options and sizes that the trial did not have.
-            if path.kind != "Triton" or isinstance(error, torch.cuda.OutOfMemoryError):
+        except NotLaunchedError as error:  # Triton compiles anew for options that the trial did not have
+            if Launches.count != launched:
                 raise
             result = self.reference(first, *rest)  # raises in its turn if the arguments are at fault
             self.paths[first.device] = self._give_up(f"its Triton kernel failed ({_gist(error)})")
@@ -134,5 +144,6 @@ def largest_gap(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
 
 def _gist(error: Exception) -> str:
     """Triton's compile errors quote the source first, and end with the cause."""
-    lines = str(error).strip().splitlines() or [""]
-    return f"{type(error).__name__}: {lines[-1].strip()[:200]}"
+    cause = error.__cause__ if isinstance(error, NotLaunchedError) else error
+    lines = str(cause).strip().splitlines() or [""]
+    return f"{type(cause).__name__}: {lines[-1].strip()[:200]}"

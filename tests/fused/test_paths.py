@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from splat_densify.kernels import paths
-from splat_densify.kernels.paths import Operation, load
+from splat_densify.kernels.paths import Launches, NotLaunchedError, Operation, load
 from splat_densify.optim.rmsprop.seen_rows import seen_rows_step
 from splat_densify.render.in_view import draw_in_view
 from splat_densify.train.operations import OPERATIONS
@@ -44,7 +44,7 @@ def double(argument):
 
 
 def fails(_):
-    raise RuntimeError("at 3:14: tl.load(x)\n^\nptxas is missing")
+    raise NotLaunchedError from RuntimeError("at 3:14: tl.load(x)\n^\nptxas is missing")
 
 
 def test_a_kernel_that_passes_its_trial_is_used_and_not_tried_again(doubling):
@@ -74,6 +74,35 @@ def test_torch_takes_over_and_one_warning_says_why(doubling, kernel, reason):
     assert len(caught) == 1
     assert operation.path(GPU).kind == "torch"
     assert operation.path(GPU).reason in str(caught[0].message)
+
+
+@pytest.mark.parametrize("error", [NotLaunchedError, RuntimeError])
+def test_what_a_kernel_has_begun_is_not_done_again(doubling, error):
+    def kernel(argument):
+        if len(argument.values) == 2:
+            return double(argument)
+        argument.values *= 2
+        Launches.count += error is NotLaunchedError  # any other failure may come from within a first launch
+        raise error
+
+    operation, argument, repeats = doubling(kernel), on_gpu(3.0), []
+    operation.path(GPU)
+    operation.reference = repeats.append
+    with pytest.raises(error):
+        operation(argument)
+    assert (argument.values.item(), repeats) == (6, [])
+
+
+def test_a_launch_counts_only_if_it_started():
+    triton = pytest.importorskip("triton")
+    from splat_densify.kernels.launch import launch, own_rows
+
+    before = Launches.count
+    with pytest.raises(NotLaunchedError, match="cannot start own_rows"):
+        launch(triton.JITFunction(own_rows.fn), 1, torch.ones(1), "an argument too many")
+    assert Launches.count == before
+    launch({(1,): lambda *_, **__: None}, 1, torch.ones(1))
+    assert Launches.count == before + 1
 
 
 def test_all_operations_share_the_warning_about_a_missing_triton(doubling):
