@@ -4,6 +4,7 @@ They use only what Triton 3.0 has, which comes with torch 2.4. Counts that chang
 listed in `do_not_specialize`, or Triton would compile a kernel again whenever their divisibility changed.
 """
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -41,6 +42,14 @@ def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **opti
             message = f"Triton cannot start {kernel.__name__}. Set {TRITON_SWITCH}=0 to do without Triton."
             raise NotLaunchedError(message) from error
     Launches.count += 1
+
+
+def by_name(kernel: Any, values: Mapping[str, Any]) -> list[Any]:
+    """The arguments of `kernel` for `launch`, each found by its name. Those in capitals are options.
+
+    Triton 3.0 takes no tuples, so this is how a kernel is given a group of values.
+    """
+    return [values[name] for name in kernel.arg_names if not name.isupper()]
 
 
 def blocks(count: int, size: int) -> int:
