@@ -3,11 +3,8 @@
 The names load on first use, so that the command line starts without torch.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from splat_densify.moved import Forwarder
 
 if TYPE_CHECKING:
     from splat_densify.densify import GaussianScoreScaler, ScoreStrategy
@@ -20,7 +17,7 @@ if TYPE_CHECKING:
         stack_gradients,
     )
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "ExponentialResettingLR",
     "GaussianScoreScaler",
@@ -32,8 +29,6 @@ __all__ = [
     "stack_gradients",
 ]
 _HOMES = {"GaussianScoreScaler": "densify", "ScoreStrategy": "densify", "Method": "method"}
-
-sys.meta_path.insert(0, Forwarder())
 
 
 def __getattr__(name: str) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from splat_densify.data.dataset import load_dataset
-from splat_densify.data.ply import write_ply
+from splat_densify.data.splats.ply import write_ply
 from splat_densify.kernels.threads import reserve_cores
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.settings import resolve

@@ -2,15 +2,26 @@
 
 import errno
 import zipfile
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write, refuse_lfs_pointer
+from splat_densify.kernels.upstream import DefaultStrategy
+from splat_densify.stored.checkpoints import (
+    FORMAT,
+    IF_DAMAGED,
+    NewerCheckpoint,
+    setting_groups,
+    upgrade_checkpoint,
+)
 from splat_densify.train.memory import is_out_of_memory
-from splat_densify.train.settings.upgrade import FORMAT, IF_DAMAGED, NewerCheckpoint, upgrade
+from splat_densify.train.settings import Settings, stored_strategy_fields
+from splat_densify.train.settings.tuning import Tuning
 
 # The entries that every checkpoint has, with their types.
 _OUTLINE: dict[str, Any] = {
@@ -46,8 +57,9 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
             file.seek(0)
             contents = torch.load(file, map_location="cpu", weights_only=True)
         _check_outline(contents, {"format": int})
-        upgrade(contents)
+        upgrade_checkpoint(contents)
         _check_outline(contents, _OUTLINE)
+        _check_settings(contents["plan"])
     except NewerCheckpoint as error:
         raise InputError(
             f"The checkpoint {path} has {error}. Upgrade splat-densify and gsplat to resume it."
@@ -64,6 +76,27 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
             f"{IF_DAMAGED}"
         ) from error
     return contents
+
+
+def _check_settings(plan: dict[str, Any]) -> None:
+    """A missing setting is an error, and never takes today's default."""
+    known = {
+        "options": _names(DatasetOptions) - {"max_size"} | {"downscale"},  # `max_size` is in the settings
+        "settings": _names(Settings),
+        "tuning": _names(Tuning),
+        "strategy_fields": set(stored_strategy_fields()),
+    }
+    for group, stored in setting_groups(plan).items():
+        if unknown := sorted(stored.keys() - known[group]):
+            raise NewerCheckpoint(f"settings that this version does not know: {', '.join(unknown)}")
+        # Which fields the strategy inherits depends on the installed gsplat, whose history is not ours.
+        inherited = _names(DefaultStrategy) if group == "strategy_fields" else set()
+        if missing := sorted(known[group] - inherited - stored.keys()):
+            raise KeyError(", ".join(missing))
+
+
+def _names(cls: type) -> set[str]:
+    return {field.name for field in fields(cls)}
 
 
 def _check_outline(value: Any, outline: Any, name: str = "it") -> None:
