@@ -32,6 +32,7 @@ def run(
     spz_axes: Annotated[_Axes, arg(help_behavior_hint="")] = None,
     source_axes: Annotated[_Axes, arg(help_behavior_hint="")] = None,
     clean: bool = False,
+    keep_location: bool = False,
 ) -> None:
     """Convert Gaussians to a compact format or a web page, and crop, level or clean them on the way.
 
@@ -39,7 +40,8 @@ def run(
         splats: A run's folder, or a .ply, .sog, .spz or .splat file from any trainer.
         out: Its ending picks the format: .sog (smallest), .spz, .compressed.ply, .splat (base colour only),
             .ply (exact) or .html (a page that opens offline; needs the `viewer` extra).
-        crop: `auto` keeps the captured subject or site. Two corners keep a box, in the coordinates of OUT.
+        crop: `auto` keeps the captured subject or site. Two corners keep a box, in the coordinates of
+            SPLATS or, with --level, in level ones.
         level: Stand the scene upright, with -y as up, and centre it on what the cameras look at.
         dataset: Its cameras say what is up and what was captured. Default: those of the run.
         overwrite: Replace OUT if it exists.
@@ -48,6 +50,7 @@ def run(
             3 needs rdf.
         source_axes: The axes of an SPZ that is read. Give rdf if it comes out upside down.
         clean: Remove floaters and fog: what the cameras saw through, and the photos can do without.
+        keep_location: Say where on Earth a georeferenced scene lies. Otherwise only a .ply does.
     """
     from splat_densify.data.splats.export import ENCODERS, check_destination, export_with
     from splat_densify.data.splats.reading import read_splats, splat_file
@@ -65,6 +68,9 @@ def run(
         raise InputError(
             f"--spz-axes is for writing an SPZ, which {out} is not. For reading one, give --source-axes."
         )
+    if keep_location and (level or ending == _PAGE):
+        what = "A levelled scene" if level else "A web page"
+        raise InputError(f"{what} has coordinates of its own, and no location. Leave out --keep-location.")
     source = splat_file(splats)
     if out.exists() and source.exists() and out.samefile(source):
         raise InputError(f"{out} is the input, and the export may lose some of it. Choose another name.")
@@ -72,6 +78,8 @@ def run(
     count, cameras = len(gaussians), find_cameras(source, gaussians, dataset)
     photos = find_photos(source, gaussians, dataset) if clean else None
     trimmed = trim(gaussians, cameras, source, crop=box, level=level, clean_by=photos)
+    if not keep_location and ending not in (".ply", _PAGE):  # A page is centred on its first view.
+        trimmed.withhold_location()
     gaussians, cameras = trimmed.splats, list(trimmed.cameras)
     if trimmed.box:
         say(f"Cropping as {trimmed.box.flag()}")

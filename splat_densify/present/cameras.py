@@ -2,41 +2,57 @@
 
 import json
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from splat_densify.data.dataset import Camera, Dataset, load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.run_cameras import CAMERAS_FILE, centred_lens, posed, read_cameras, write_cameras
 from splat_densify.data.splats import Splats
+from splat_densify.data.splats.location import confirm_location, local_axes
 from splat_densify.data.splats.reading import splat_file
 from splat_densify.errors import InputError
+from splat_densify.present.framing import up_direction
+from splat_densify.train.frame import frame_of
 
 __all__ = ["centred_lens", "find_cameras", "find_photos", "posed", "training_cameras", "write_cameras"]
 
 _log = logging.getLogger(__name__)
 _USUAL_PHOTO_SIZE = 1600  # what most trainers shrink photos to
+_SAME_WAY, _SAME_UP, _LEANED = np.radians([2, 8, 20])
 
 
 def find_cameras(path: Path, splats: Splats, dataset: Path | None = None) -> list[Camera]:
-    """Those of `dataset`, or else of the run in whose folder the file lies. There may be none."""
+    """Those of `dataset`, or else of the run that the file comes from and lies beside. There may be none."""
     if dataset is not None:
         if splats.levelled:
             raise InputError(
                 f"{path} was levelled, so the cameras of {dataset} no longer fit. Leave them out."
             )
-        return list(load_dataset(dataset, DatasetOptions(skip_missing=True)).cameras)
+        photos = load_dataset(dataset, DatasetOptions(skip_missing=True))
+        if not splats.withheld:
+            return list(photos.cameras)
+        confirm_location(splats, location := frame_of(photos).offset)
+        return moved_cameras(photos.cameras, local_axes(location), location)
     file = splat_file(path)
     if splats.levelled or file.suffix.lower() == ".splat":  # A .splat cannot say whether it was levelled.
         return []
     folder = file.absolute().parent
     if folder.parent.name == "point_cloud":  # The original's point_cloud/iteration_30000/point_cloud.ply.
         folder = folder.parent.parent
-    if (folder / CAMERAS_FILE).is_file():
-        try:
-            return read_cameras(folder, splats.offset)
-        except (OSError, ValueError, KeyError, TypeError, OverflowError):
-            _log.warning(f"{folder / CAMERAS_FILE} cannot be read as a list of cameras, and is ignored.")
-    return training_cameras(folder / "config.json")
+    cameras = _run_cameras(folder, splats.offset)
+    return cameras if cameras and (not splats.viewpoint or _gave_the_view(cameras, splats)) else []
+
+
+def moved_cameras(cameras: Sequence[Camera], axes: np.ndarray, origin: np.ndarray) -> list[Camera]:
+    """In the coordinates `axes @ (position - origin)`."""
+    return [
+        replace(c, world_to_camera=posed(c.world_to_camera[:3, :3] @ axes.T, axes @ (c.center - origin)))
+        for c in cameras
+    ]
 
 
 def find_photos(path: Path, splats: Splats, dataset: Path | None = None) -> Dataset:
@@ -59,6 +75,31 @@ def training_cameras(config: Path) -> list[Camera]:
             f"{config} leads to no dataset, so the run's cameras are unknown. Give them as --dataset."
         )
     return []
+
+
+def _run_cameras(folder: Path, offset: np.ndarray) -> list[Camera]:
+    if (folder / CAMERAS_FILE).is_file():
+        try:
+            return read_cameras(folder, offset)
+        except (OSError, ValueError, KeyError, TypeError, OverflowError):
+            _log.warning(f"{folder / CAMERAS_FILE} cannot be read as a list of cameras, and is ignored.")
+    return training_cameras(folder / "config.json")
+
+
+def _gave_the_view(cameras: Sequence[Camera], splats: Splats) -> bool:
+    """Whether an export's first view comes from these cameras, and not from those of another scene.
+
+    A crop moves the view, but it keeps the way up, and the lens and direction of one camera.
+    """
+    eye, target, (angle,), up = np.split(np.array(splats.viewpoint), (3, 6, 7))
+    distance = np.linalg.norm(target - eye)
+    centers = np.array([camera.center for camera in cameras]) - splats.offset
+    forward = np.array([camera.world_to_camera[2, :3] for camera in cameras])
+    angles = np.array([2 * np.arctan(camera.height / 2 / camera.K[1, 1]) for camera in cameras])
+    turn = np.where(np.abs(forward @ up) > 0.98, _LEANED, _SAME_WAY)  # A vertical view is leaned.
+    alike = (forward @ (target - eye) > distance * np.cos(turn)) & (np.abs(angles / angle - 1) < 0.02)
+    near = np.linalg.norm(centers - target, axis=1) < 10 * (distance + np.ptp(centers, axis=0).max())
+    return bool((alike & near).any() and up_direction(cameras) @ up > np.cos(_SAME_UP))
 
 
 def _run_dataset(config: Path, place: Path | None = None) -> Dataset | None:

@@ -11,12 +11,14 @@ from torch import Tensor
 
 from splat_densify.data.dataset import Camera, Dataset
 from splat_densify.data.splats import Splats
+from splat_densify.data.splats.location import local_axes
 from splat_densify.errors import InputError
+from splat_densify.present.cameras import moved_cameras
 from splat_densify.render import blend_weights
 from splat_densify.train.evaluation import has_pixels
 from splat_densify.train.frame import NEAR_PLANE, evenly_spaced, frame_of
 from splat_densify.train.model import draw, from_splats
-from splat_densify.train.start.alignment import frame_mismatch
+from splat_densify.train.start.alignment import frame_mismatch, placed
 from splat_densify.train.views import View, load_view
 
 _PHOTOS = 96
@@ -36,6 +38,10 @@ def find_fog(splats: Splats, dataset: Dataset, cameras: Sequence[Camera], kept: 
 
     `cameras` replace the poses of the training photos of their names, since a run may have refined them.
     """
+    if splats.withheld:
+        splats = placed(splats, dataset)
+        axes = local_axes(splats.offset)
+        cameras = moved_cameras(cameras, axes.T, -axes @ splats.offset)
     if mismatch := frame_mismatch(splats, dataset):
         raise InputError(f"--clean cannot go by these photos, because the file {mismatch}")
     rows, fog = np.flatnonzero(splats.drawable()), np.zeros(len(splats), bool)

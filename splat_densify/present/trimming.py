@@ -10,8 +10,10 @@ import numpy as np
 
 from splat_densify.data.dataset import Camera, Dataset
 from splat_densify.data.splats import Splats
+from splat_densify.data.splats.location import local_axes, location_of, without_location
 from splat_densify.errors import InputError
 from splat_densify.present import levelling
+from splat_densify.present.cameras import moved_cameras
 from splat_densify.present.cropping import Box, subject_box
 from splat_densify.present.framing import sample_positions, with_first_view
 
@@ -33,6 +35,12 @@ class Trimmed:
         if not rows.all():
             self.dropped[reason] = int((~rows).sum())
             self.splats = self.splats.select(rows)
+
+    def withhold_location(self) -> None:
+        if (location := location_of(self.splats)) is not None:
+            self.splats = without_location(self.splats)
+            self.cameras = moved_cameras(self.cameras, local_axes(location), location)
+            _log.warning("The scene is georeferenced. Its location is left out; --keep-location keeps it.")
 
 
 def trim(

@@ -135,7 +135,9 @@ def test_zero_harmonics_gain_no_bias(tmp_path, ending):
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_the_offset_is_recorded_or_reported(tmp_path, ending):
     path = tmp_path / f"out{ending}"
-    notes = export_splats(path, random_splats(3, degree=0, offset=(4500000.25, 0, -7))).notes
+    notes = export_splats(
+        path, random_splats(3, degree=0, offset=(4500000.25, 0, -7)), keep_location=True
+    ).notes
     if ending == ".compressed.ply":
         assert b"comment splat-densify offset 4500000.25 0.0 -7.0\n" in path.read_bytes()
     else:
@@ -172,16 +174,22 @@ def test_the_antialiased_mark_is_kept_or_its_loss_is_reported(tmp_path, ending, 
 @pytest.mark.parametrize("ending", [".ply", ".sog", *ENDINGS])
 def test_the_marks_come_back_or_their_loss_is_reported(tmp_path, ending):
     marks = {"background": (255, 128, 0), "antialiased": True, "first_view": (0, -1, -4.5, 0, 0.25, 0, 0.8)}
+    marks["split"] = "0a1b2c gICA=="
     splats, path = (
         replace(random_splats(3, 0, offset=(4500000.25, 0, -7)), **marks),
         tmp_path / f"out{ending}",
     )
-    notes, again = " ".join(export_splats(path, splats).notes), read_splats(path)
+    notes, again = " ".join(export_splats(path, splats, keep_location=True).notes), read_splats(path)
     if ending == ".splat":
         assert "background, (255, 128, 0)" in notes and again.background == (0, 0, 0)
     else:
         assert {name: getattr(again, name) for name in marks} == marks
         assert again.offset.tolist() == [4500000.25, 0, -7]
+
+
+def test_comments_leave_a_plys_count_in_the_third_line_where_the_original_viewer_reads_it(tmp_path):
+    export_splats(tmp_path / "out.ply", replace(random_splats(5), background=(1, 2, 3)))
+    assert (tmp_path / "out.ply").read_bytes().split(b"\n")[2] == b"element vertex 5"
 
 
 def test_a_ply_is_exact(tmp_path):

@@ -39,6 +39,8 @@ class Splats:
     viewpoint: tuple[float, ...] = ()
     # The width and height of the photo that gave either view, which say how wide it is.
     photo_size: tuple[int, ...] = ()
+    split: str = ""  # which photos were held out, as `data.run_record` words it. Empty if that is not known.
+    withheld: str = ""  # If their location was left out, the digits by which `location` can recognise it.
 
     def __post_init__(self) -> None:
         for name in _ARRAYS:

@@ -16,6 +16,8 @@ _BACKGROUND = "splat-densify background"
 _LEVELLED = "splat-densify levelled"
 _VIEWPOINT = "splat-densify viewpoint"
 _PHOTO_SIZE = "splat-densify photo-size"
+_HELD_OUT = "splat-densify held-out"
+_WITHHELD = "splat-densify location-withheld"
 _ANTIALIASED = "SplatRenderMode: mip"
 # Brush writes the first form, and Postshot the others.
 _RENDER_MODE = re.compile(
@@ -24,7 +26,7 @@ _RENDER_MODE = re.compile(
 
 
 def comments_for(splats: Splats) -> list[str]:
-    """The comments that record an offset, a background, a first view and anti-aliasing, where they apply."""
+    """The comments that record what `splats` have beside their Gaussians."""
     numbers = {
         _OFFSET: splats.offset.tolist(),
         _BACKGROUND: splats.background,
@@ -33,6 +35,8 @@ def comments_for(splats: Splats) -> list[str]:
         _PHOTO_SIZE: splats.photo_size,
     }
     comments = [" ".join([key, *map(str, values)]) for key, values in numbers.items() if any(values)]
+    texts = {_HELD_OUT: splats.split, _WITHHELD: splats.withheld}
+    comments += [f"{key} {text}" for key, text in texts.items() if text]
     return [*comments, _ANTIALIASED] if splats.antialiased else comments
 
 
@@ -47,7 +51,15 @@ def with_comments(splats: Splats, path: Path, comments: Sequence[str]) -> Splats
         first_view=_view(path, comments, _LEVELLED, 7),
         viewpoint=_view(path, comments, _VIEWPOINT, 10),
         photo_size=_photo_size(path, comments),
+        split=_text(comments, _HELD_OUT),
+        withheld=_text(comments, _WITHHELD),
     )
+
+
+def _text(comments: Sequence[str], key: str) -> str:
+    """What follows `key`. It will be written into other headers, so all but printable ASCII is left out."""
+    text = next((comment.removeprefix(key) for comment in comments if comment.startswith(key)), "")
+    return re.sub("[^ -~]", "", text).strip()
 
 
 def _antialiased(comments: Sequence[str]) -> bool:

@@ -13,6 +13,7 @@ from typing import BinaryIO
 import numpy as np
 
 from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
+from splat_densify.data.splats.location import without_location
 from splat_densify.data.splats.losses import Losses
 from splat_densify.data.splats.ply import encode_ply
 from splat_densify.data.splats.ply.compressed import encode_compressed_ply
@@ -56,9 +57,16 @@ def check_destination(path: Path, overwrite: bool, endings: Iterable[str] = ENCO
     return ending
 
 
-def export_splats(path: Path, splats: Splats, *, overwrite: bool = False) -> Exported:
-    """Write `splats` in the format that the ending of `path` names."""
-    return export_with(ENCODERS[check_destination(path, overwrite)], path, splats, overwrite=overwrite)
+def export_splats(
+    path: Path, splats: Splats, *, overwrite: bool = False, keep_location: bool = False
+) -> Exported:
+    """Write `splats` in the format that the ending of `path` names.
+
+    Only a plain PLY says where on Earth a georeferenced scene lies, unless `keep_location` is set.
+    """
+    ending = check_destination(path, overwrite)
+    shared = splats if keep_location or ending == ".ply" else without_location(splats)
+    return export_with(ENCODERS[ending], path, shared, overwrite=overwrite)
 
 
 def export_with(encode: Encoder, path: Path, splats: Splats, *, overwrite: bool = True) -> Exported:

@@ -10,15 +10,22 @@ from torch.nn.functional import avg_pool2d
 
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.splats import Splats
+from splat_densify.data.splats.location import with_location
 from splat_densify.train.frame import evenly_spaced, frame_of
 from splat_densify.train.model import draw, from_splats
 from splat_densify.train.views import View, load_view
 
 _PHOTOS, _SIZE = 6, 128
-_SAMPLE = 200_000  # Gaussians that are drawn, the largest first
 _LEAST_COVER = 0.002  # of all pixels: a cropped subject may be small
 _LEAST_LIKENESS = 0.25
 _BLUR = 9  # pixels. What is coarser is left out, since sky above ground is alike in any frame
+
+
+def placed(splats: Splats, dataset: Dataset) -> Splats:
+    """`splats` back in the frame of a georeferenced dataset, if their file withholds its location."""
+    if splats.levelled or not splats.withheld:
+        return splats
+    return with_location(splats, frame_of(dataset).offset)
 
 
 def frame_mismatch(splats: Splats, dataset: Dataset) -> str | None:
@@ -28,8 +35,7 @@ def frame_mismatch(splats: Splats, dataset: Dataset) -> str | None:
     """
     if _on_the_points(splats, dataset):
         return None
-    area = np.sort(splats.log_scales, axis=1)[:, 1:].sum(1) - np.logaddexp(0, -splats.opacity_logits)
-    splats = splats.with_sh_degree(0).select(np.argsort(-area, kind="stable")[:_SAMPLE])
+    splats = splats.with_sh_degree(0)  # All are drawn: a sample of a large model shows only haze or holes.
     dataset = dataset.with_max_size(_SIZE)
     frame = frame_of(dataset)
     gaussians = from_splats(splats, frame, torch.device("cpu"))

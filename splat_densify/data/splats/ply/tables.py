@@ -13,10 +13,13 @@ from splat_densify.errors import InputError
 
 def ply_header(splats: Splats, *elements: tuple[str, int, str, Sequence[str]]) -> bytes:
     """For elements given as a name, a count, the one type of their properties, and those properties."""
-    lines = ["ply", "format binary_little_endian 1.0", *(f"comment {text}" for text in comments_for(splats))]
+    lines = ["ply", "format binary_little_endian 1.0"]
     for element, count, kind, names in elements:
         if names:
             lines += [f"element {element} {count}", *(f"property {kind} {name}" for name in names)]
+    # The viewer of the original 3D Gaussian Splatting takes a plain file's count from the third line.
+    place = len(lines) if len(elements) == 1 else 2
+    lines[place:place] = [f"comment {text}" for text in comments_for(splats)]
     return "\n".join([*lines, "end_header\n"]).encode()
 
 
