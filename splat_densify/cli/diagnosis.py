@@ -1,7 +1,6 @@
 """What a machine has of the things that gsplat's CUDA path needs, and what to do about the rest."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -29,6 +28,8 @@ class Machine:
     compiler: str | None
     prebuilt: bool
     """Whether gsplat came with its extension compiled."""
+    toolkit_problem: str | None = None
+    """Why that nvcc cannot build gsplat."""
     pip_home: str | None = None
     """The CUDA_HOME of the toolkit, if that is the one from pip."""
     python_headers: bool = True
@@ -44,24 +45,24 @@ class Finding:
 
 
 def examine() -> Machine:
-    """Look, without loading or compiling gsplat's extension."""
+    """Look, and try the toolkit, without loading or compiling gsplat's extension."""
     import torch
 
     from splat_densify.kernels.extension import is_prebuilt
-    from splat_densify.kernels.toolkit import cuda_home, nvcc, pip_toolkit
+    from splat_densify.kernels.toolkit import find_toolkit
 
     gpus = _output("nvidia-smi", "--query-gpu=driver_version,name,memory.total", "--format=csv,noheader")
-    release = re.search(r"release (\d+\.\d+)", _output(nvcc() or "nvcc", "--version"))
-    from_pip = pip_toolkit()
+    toolkit = find_toolkit()
     return Machine(
         driver="; ".join(dict.fromkeys(gpus.splitlines())) or None,
         torch_version=str(torch.__version__),
         torch_cuda=torch.version.cuda,
         torch_sees_gpu=torch.cuda.is_available(),
-        toolkit=release[1] if release else None,
+        toolkit=toolkit.release if toolkit else None,
+        toolkit_problem=toolkit.problem if toolkit else None,
         compiler=shutil.which("cl" if os.name == "nt" else os.environ.get("CXX", "c++")),
         prebuilt=is_prebuilt(),
-        pip_home=str(cuda_home(from_pip)) if from_pip else None,
+        pip_home=str(toolkit.home()) if toolkit and toolkit.from_pip else None,
         python_headers=Path(sysconfig.get_path("include"), "Python.h").is_file(),
         linux=sys.platform == "linux",
     )
@@ -105,9 +106,9 @@ def _torch(machine: Machine) -> Finding:
 def _toolkit(machine: Machine) -> Finding:
     if machine.toolkit is None:
         return Finding("CUDA toolkit", "missing", "no nvcc", _how_to_get_a_toolkit(machine))
-    if machine.torch_cuda and machine.toolkit.split(".")[0] != machine.torch_cuda.split(".")[0]:
-        detail = f"nvcc {machine.toolkit} does not match PyTorch's CUDA"
-        return Finding("CUDA toolkit", "missing", detail, _how_to_get_a_toolkit(machine))
+    if machine.toolkit_problem:
+        advice = _how_to_get_a_toolkit(machine) if machine.compiler else "It needs the C++ compiler below."
+        return Finding("CUDA toolkit", "missing", machine.toolkit_problem, advice)
     if machine.pip_home:
         advice = f"Other programs that use gsplat need\nCUDA_HOME={machine.pip_home}"
         return Finding("CUDA toolkit", "ok", f"nvcc {machine.toolkit}, from pip", advice)

@@ -17,7 +17,7 @@ from types import ModuleType
 
 import torch
 
-from splat_densify.kernels.toolkit import build_root, tools_from_pip
+from splat_densify.kernels.toolkit import build_root, build_tools
 
 _BACKEND = "gsplat.cuda._backend"  # importing this module builds and loads the extension
 _failure: Exception | None = None  # why gsplat was imported without its kernels
@@ -97,5 +97,5 @@ def _building() -> Iterator[None]:
             build_root().mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(build_root() / "gsplat_build.lock"))
         if not is_prebuilt():
-            stack.enter_context(tools_from_pip())
+            stack.enter_context(build_tools())
         yield

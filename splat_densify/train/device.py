@@ -6,7 +6,7 @@ import torch
 
 from splat_densify.errors import InputError
 from splat_densify.kernels.extension import import_gsplat, is_prebuilt
-from splat_densify.kernels.toolkit import nvcc
+from splat_densify.kernels.toolkit import find_toolkit
 from splat_densify.render import rasterization
 from splat_densify.train.config import DeviceName
 
@@ -39,10 +39,11 @@ def cuda_problem(device: torch.device | None = None) -> str | None:
     try:
         trial_render(device)
     except Exception as error:  # a missing or failed build of gsplat's extension can raise anything
-        if not is_prebuilt() and nvcc() is None:
-            return (
-                "gsplat cannot compile its kernels without a CUDA toolkit (`splat-densify doctor` names one)"
-            )
+        if not is_prebuilt():
+            if (toolkit := find_toolkit()) is None:
+                return "gsplat cannot compile its kernels without a CUDA toolkit (see `splat-densify doctor`)"
+            if toolkit.problem:
+                return f"gsplat cannot compile its kernels: {toolkit.problem}"
         detail = str(error).strip().partition("\n")[0][:200]
         return f"gsplat's CUDA extension failed a trial render ({type(error).__name__}: {detail})"
     return None

@@ -2,11 +2,13 @@ import os
 from dataclasses import replace
 
 import pytest
+import torch
 
 from splat_densify.cli import doctor
 from splat_densify.cli.diagnosis import Machine, diagnose, examine
 from splat_densify.optim.rmsprop.plain import dense_step
 from splat_densify.train import device as devices
+from tests.kernels.toolkits import write_nvcc
 
 READY = Machine(
     driver="550.54, NVIDIA A10, 23028 MiB",
@@ -28,7 +30,7 @@ READY = Machine(
         ({"torch_sees_gpu": False}, ["PyTorch"]),
         ({"torch_cuda": None, "torch_sees_gpu": False}, ["PyTorch", "gsplat extension"]),
         ({"toolkit": None}, ["CUDA toolkit", "gsplat extension"]),
-        ({"toolkit": "11.8"}, ["CUDA toolkit", "gsplat extension"]),
+        ({"toolkit_problem": "nvcc 12.4 cannot compile one line"}, ["CUDA toolkit", "gsplat extension"]),
         ({"compiler": None}, ["C++ compiler", "gsplat extension"]),
         ({"python_headers": False}, ["Python headers", "gsplat extension"]),
         ({"toolkit": None, "compiler": None, "prebuilt": True}, []),
@@ -48,9 +50,9 @@ def test_each_gap_is_named_with_advice(change, missing):
         ({"torch_cuda": "13.0", "linux": False}, False, True),
     ],
 )
-@pytest.mark.parametrize("toolkit", [None, "11.8"])
-def test_the_extra_is_named_where_it_can_supply_the_toolkit(toolkit, change, extra, from_nvidia):
-    findings = diagnose(replace(READY, toolkit=toolkit, **change))
+@pytest.mark.parametrize("fault", [{"toolkit": None}, {"toolkit_problem": "it is broken"}])
+def test_the_extra_is_named_where_it_can_supply_the_toolkit(fault, change, extra, from_nvidia):
+    findings = diagnose(replace(READY, **fault, **change))
     (advice,) = (finding.advice for finding in findings if finding.subject == "CUDA toolkit")
     assert ('pip install ".[cuda]"' in advice, "Install the CUDA toolkit" in advice) == (extra, from_nvidia)
 
@@ -74,6 +76,15 @@ def test_the_tools_are_asked_for_their_versions(tmp_path, monkeypatch):
         (tmp_path / "bin" / name).write_text(f"#!/bin/sh\necho '{line}'\n")
         (tmp_path / "bin" / name).chmod(0o755)
     assert (examine().driver, examine().toolkit) == (READY.driver, "12.4")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="uses shell scripts")
+@pytest.mark.parametrize("works", [True, False])
+def test_a_toolkit_is_ok_only_if_it_compiles(tmp_path, monkeypatch, works):
+    monkeypatch.setenv("CUDA_HOME", str(write_nvcc(tmp_path, works=works)))
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    (finding,) = (finding for finding in diagnose(examine()) if finding.subject == "CUDA toolkit")
+    assert (finding.state == "ok", "Unsupported .version 9.5" in finding.detail) == (works, not works)
 
 
 def test_doctor_really_renders(cli, device):

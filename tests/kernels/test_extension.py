@@ -1,6 +1,7 @@
 """How gsplat's extension is built. A small package with gsplat's way of loading stands in for it."""
 
 import os
+import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from torch.utils import cpp_extension
 
 from splat_densify.kernels import extension, toolkit
 from splat_densify.kernels.extension import import_gsplat, is_prebuilt, load_extension
+from tests.kernels.toolkits import write_nvcc
 
 
 @pytest.fixture
@@ -116,8 +118,10 @@ def test_looking_for_a_prebuilt_extension_imports_nothing(gsplat, tmp_path):
 @pytest.fixture
 def wheels(tmp_path, monkeypatch):
     """The files of NVIDIA's wheels, beside a torch for CUDA 13."""
-    folder = tmp_path / "nvidia/cu13"
-    for name in ("bin/nvcc", "include/cccl/cub.cuh", "lib/libcudart.so.13"):
+    folder = write_nvcc(tmp_path / "nvidia/cu13")
+    monkeypatch.setattr(toolkit, "_USUAL_HOME", tmp_path / "usual")
+    monkeypatch.setenv("PATH", "nowhere")
+    for name in ("include/cccl/cub.cuh", "lib/libcudart.so.13"):
         (folder / name).parent.mkdir(parents=True)
         (folder / name).write_text(name)
     (tmp_path / "nvidia_cuda_nvcc-13.0.88.dist-info").mkdir()
@@ -137,24 +141,53 @@ def test_the_build_gets_pips_tools_and_the_program_keeps_its_environment(
         home = Path(cpp_extension.CUDA_HOME)
         assert Path(os.environ["CUDA_HOME"]) == home
         assert os.get_exec_path() == ["nowhere", str(Path(sys.executable).parent)]
-        return [(home / name).read_text() for name in ("bin/nvcc", "lib64/libcudart.so")]
+        return [(home / name).resolve() for name in ("bin/nvcc", "lib64/libcudart.so")]
 
-    monkeypatch.setenv("PATH", "nowhere")
     monkeypatch.setattr(toolkit.sysconfig, "get_path", lambda name: str(Path(sys.executable).parent))
     before = dict(os.environ), cpp_extension.CUDA_HOME
     gsplat(version, build)
     load_extension()
-    assert sys.modules["gsplat.cuda._backend"]._C == ["bin/nvcc", "lib/libcudart.so.13"]
+    built = sys.modules["gsplat.cuda._backend"]._C
+    assert built == [wheels / "bin/nvcc", wheels / "lib/libcudart.so.13"]
     assert (dict(os.environ), cpp_extension.CUDA_HOME) == before
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the extra is for Linux")
 @pytest.mark.parametrize("obstacle", ["the user's own", "another CUDA", "no CUB"])
 def test_pips_toolkit_is_passed_over_where_it_would_not_serve(wheels, monkeypatch, obstacle):
-    assert toolkit.pip_toolkit() == wheels
+    assert toolkit.find_toolkit().folder == wheels
     if obstacle == "the user's own":
         monkeypatch.setenv("CUDA_HOME", "elsewhere")
     elif obstacle == "another CUDA":
         monkeypatch.setattr(torch.version, "cuda", "12.8")
     else:
         (wheels / "include/cccl").rename(wheels / "include/other")
-    assert toolkit.pip_toolkit() is None
+    assert toolkit.find_toolkit() is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the extra is for Linux")
+@pytest.mark.parametrize(
+    ("pips_works", "on_path", "usual_works", "chosen"),
+    [
+        (True, {}, True, "cuda_home_"),
+        (False, {}, True, "system"),
+        (False, {"release": "11.8"}, True, "usual"),
+        (False, {"works": False}, True, "usual"),
+        (False, {"works": False}, False, "cuda_home_"),
+    ],
+)
+def test_the_build_gets_the_first_toolkit_that_compiles(
+    gsplat, wheels, monkeypatch, tmp_path, pips_works, on_path, usual_works, chosen
+):
+    write_nvcc(wheels, works=pips_works)
+    write_nvcc(tmp_path / "usual", works=usual_works)
+    monkeypatch.setenv("PATH", str(write_nvcc(tmp_path / "system", **on_path) / "bin"))
+    gsplat("1.5.3", lambda: Path(cpp_extension.CUDA_HOME).name)
+    load_extension()
+    assert sys.modules["gsplat.cuda._backend"]._C.startswith(chosen)
+
+
+def test_the_extra_pins_every_part_that_nvcc_runs():
+    """cuda-toolkit pins only the parts that are asked for by name."""
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8")
+    assert {"nvcc", "crt", "nvvm"} <= set(re.findall(r"cuda-toolkit\[(.*?)\]", project)[0].split(","))

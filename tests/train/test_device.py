@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -36,7 +38,7 @@ def test_auto_says_why_it_took_the_cpu_and_cuda_refuses(monkeypatch, build, gpus
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(module, "trial_render", broken)
-    monkeypatch.setattr(module, "nvcc", lambda: "nvcc")
+    monkeypatch.setattr(module, "find_toolkit", lambda: SimpleNamespace(problem=None))
     with pytest.raises(InputError, match=reason):
         choose_device("cuda")
     assert choose_device("auto") == (torch.device("cpu"), f"Using the CPU, because {module.cuda_problem()}.")
@@ -49,6 +51,8 @@ def test_too_few_gpus_send_every_local_rank_to_the_cpu(monkeypatch, one_gpu):
 
 def test_a_missing_toolkit_is_named_in_place_of_gsplats_error(monkeypatch, one_gpu):
     monkeypatch.setattr(module, "trial_render", lambda device: None.projection)
-    monkeypatch.setattr(module, "nvcc", lambda: None)
+    monkeypatch.setattr(module, "find_toolkit", lambda: None)
     monkeypatch.setattr(module, "is_prebuilt", lambda: False)
     assert "without a CUDA toolkit" in choose_device("auto")[1]
+    monkeypatch.setattr(module, "find_toolkit", lambda: SimpleNamespace(problem="nvcc is broken"))
+    assert "nvcc is broken" in choose_device("auto")[1]
