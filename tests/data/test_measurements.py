@@ -6,11 +6,12 @@ from PIL import Image
 
 from splat_densify.data import exposure, survey
 from splat_densify.data.background import plain_background
+from splat_densify.data.capture.model import Shot
 from splat_densify.data.dataset import load_dataset
 from splat_densify.data.demo import write_demo_dataset
 from splat_densify.data.exposure import UNSTEADY, exposure_spread
 from splat_densify.data.options import DatasetOptions
-from tests.data.captures import NAMES, noise, save, write_capture
+from tests.data.captures import NAMES, noise, save, small_model, write_capture
 
 
 def painted(root, paint, **options):
@@ -40,8 +41,38 @@ def test_a_plain_background_is_found(tmp_path, color):
 
 
 @pytest.mark.parametrize("rows", [0, 20, 44], ids=["none", "sky", "wall and floor"])
-def test_a_plain_top_is_no_background(tmp_path, rows):
+def test_a_plain_top_that_is_seen_from_one_side_is_no_background(tmp_path, rows):
     assert plain_background(load_dataset(painted(tmp_path, lambda pixels: pixels[:rows].fill(255)))) is None
+
+
+def ring(root, paint, distance=4.0, degrees=360):
+    """Cameras on an arc about the origin, which look at it or, at a negative distance, away from it."""
+    halves = np.radians(np.linspace(0, degrees, 9, endpoint=False)) / 2
+    shots = [
+        Shot(f"{i}.png", 1, (np.cos(h), 0, np.sin(h), 0), (0, 0, distance)) for i, h in enumerate(halves)
+    ]
+    write_capture(root, replace(small_model(), shots=tuple(shots)))
+    for i, shot in enumerate(shots):
+        pixels = noise(i)
+        pixels[paint] = 230, 230, 240
+        save(root / "images" / shot.name, pixels)
+    return load_dataset(root)
+
+
+@pytest.mark.parametrize("part", [np.s_[:20], np.s_[-20:], np.s_[:, :26], np.s_[:, -26:]])
+def test_a_backdrop_above_a_table_is_found_however_the_photos_are_turned(tmp_path, part):
+    assert plain_background(ring(tmp_path, part)) == (230, 230, 240)
+
+
+def test_the_walls_of_a_room_and_a_strip_of_sky_are_no_background(tmp_path):
+    assert plain_background(ring(tmp_path / "room", np.s_[:20], distance=-1.0)) is None
+    assert plain_background(ring(tmp_path / "wall", np.s_[:20], degrees=80)) is None
+    assert plain_background(ring(tmp_path / "strip", np.s_[:6])) is None
+    assert plain_background(ring(tmp_path / "gap", np.s_[:20, :40])) is None
+
+
+def test_the_demo_has_a_black_background(steady):
+    assert plain_background(steady) == (0, 0, 0)
 
 
 def test_alpha_and_masked_rims_are_no_background(tmp_path):
@@ -96,7 +127,11 @@ def test_samples_are_bounded_and_even():
 
 
 @pytest.mark.parametrize("name", ["fern", "toy"])
-def test_real_scenes_are_steady_and_have_no_background(scenes, name):
-    dataset = load_dataset(scenes / name)
-    assert exposure_spread(dataset) < UNSTEADY
-    assert plain_background(dataset) is None
+def test_real_scenes_are_steady(scenes, name):
+    assert exposure_spread(load_dataset(scenes / name)) < UNSTEADY
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["garden", "caliterra", "fern", "toy", "skull", "lund", "room"])
+def test_real_skies_walls_and_dark_rooms_are_no_background(scenes, name):
+    assert plain_background(load_dataset(scenes / name)) is None
