@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -104,8 +105,14 @@ class Dataset:
         return replace(self, max_size=DatasetOptions(max_size=max_size).max_size)
 
 
-def load_dataset(path: Path | str, options: DatasetOptions = _DEFAULTS) -> Dataset:
-    """Read the model at `path` and check every photo and mask. Raises InputError for what cannot be used."""
+def load_dataset(path: Path | str, options: DatasetOptions = _DEFAULTS, **choices: Any) -> Dataset:
+    """Read a COLMAP or `transforms.json` dataset, and check every photo and mask.
+
+    The keywords are the dataset flags of the commands: `max_size`, `test_every`, `model`, `masks`,
+    `importance` and `skip_missing`. `options` gives them as one object. Raises InputError for what
+    cannot be used.
+    """
+    options = replace(options, **choices)
     return build_dataset(Path(path), open_capture(Path(path), options.model), options)
 
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from splat_densify.errors import InputError
+from splat_densify.values import PositiveInt, hints_of, typed
 
 
 @dataclass(frozen=True)
 class DatasetOptions:
     """Which parts of a dataset to use, and at what size."""
 
-    max_size: int | None = None
+    max_size: PositiveInt | None = None
     """Shrink photos until their longer side is at most this many pixels."""
     test_every: int = 8
     """Hold out photos 0, N, 2N, ... in name order; 0 holds out none. A dataset's own split comes first."""
@@ -24,9 +24,5 @@ class DatasetOptions:
     """Go on without the photos that the model names but the folder lacks."""
 
     def __post_init__(self) -> None:
-        if self.max_size is not None and self.max_size < 1:
-            raise InputError(f"--max-size must be at least 1 pixel, not {self.max_size}.")
-        if self.test_every < 0:
-            raise InputError(
-                f"--test-every must be positive, or 0 to hold out nothing, not {self.test_every}."
-            )
+        for name, hint in hints_of(DatasetOptions).items():
+            vars(self)[name] = typed(getattr(self, name), hint, "--" + name.replace("_", "-"))

@@ -21,7 +21,7 @@ _AHEAD = 4
 
 @dataclass(frozen=True)
 class View:
-    """One camera with its photo. The photo's fields are those of `Photo`."""
+    """One camera with its photo: `rgb` is uint8 [H, W, 3], and `valid` marks the pixels that count."""
 
     viewmat: Tensor  # [1, 4, 4]
     K: Tensor  # [1, 3, 3]
@@ -32,6 +32,14 @@ class View:
     index: int = -1  # in the dataset's cameras
     background: Tensor | None = None  # [1, 3], the colour of an empty pixel; None: black
     empty: Tensor | None = None  # bool [H, W]: where a photo without alpha shows a plain background
+
+    @property
+    def width(self) -> int:
+        return self.rgb.shape[1]
+
+    @property
+    def height(self) -> int:
+        return self.rgb.shape[0]
 
     def to(self, device: torch.device) -> "View":
         """From pinned memory, this copy does not make the host wait."""
@@ -70,11 +78,6 @@ def load_view(dataset: Dataset, frame: Frame, index: int, background: Color | No
         index=index,
         background=None if color is None else tensor(color),
     )
-
-
-def camera_at(step: int, cameras: tuple[int, ...], seed: int) -> int:
-    """The camera of a step, in a run without `spread_views`."""
-    return ViewOrder(dict.fromkeys(cameras, np.eye(4)), seed, spread=False)[step]
 
 
 class ViewFeed:

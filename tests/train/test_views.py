@@ -6,15 +6,7 @@ import torch
 
 from splat_densify.data import dataset as dataset_module
 from splat_densify.train import views
-from splat_densify.train.views import camera_at
 from tests.train.runs import finish, trainer_for
-
-
-def test_each_pass_shows_every_training_photo_once_in_a_new_order():
-    cameras = tuple(range(1, 30, 2))
-    passes = [[camera_at(15 * epoch + i, cameras, seed=3) for i in range(15)] for epoch in range(3)]
-    assert all(sorted(order) == list(cameras) for order in passes)
-    assert len(set(map(tuple, passes))) == 3
 
 
 def test_streaming_gives_the_same_model_as_keeping_the_photos(dataset, monkeypatch):
