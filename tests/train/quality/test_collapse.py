@@ -20,19 +20,28 @@ UNBOUNDED = {"means_max_step": 0, "scales_max_step": 0}
 GENTLE = UNBOUNDED | {
     name: getattr(MethodTuning, name) for name in ("means_rate", "scales_rate", "means_decay")
 }
+STEPS = 150
+
+
+def psnr(dataset, tuning):
+    config = TrainConfig(
+        dataset=dataset.root, out=Path(), steps=STEPS, budget=2000, stereo="off", tuning=tuning
+    )
+    return evaluate(finish(Trainer(dataset, resolve(config, dataset))).splats(), dataset)["psnr"]
 
 
 @pytest.mark.parametrize("scene", [walk_through, dark_object])
-def test_a_short_run_is_as_good_as_one_at_gsplats_rates(scene, tmp_path):
+def test_a_short_run_beats_one_at_gsplats_rates(scene, tmp_path):
+    """By about 1.5 dB, and seeds differ by 0.25."""
     dataset = load_dataset(scene(tmp_path))
+    assert psnr(dataset, {}) > psnr(dataset, GENTLE) + 0.3
 
-    def psnr(tuning):
-        config = TrainConfig(
-            dataset=tmp_path, out=Path(), steps=300, budget=2000, stereo="off", tuning=tuning
-        )
-        return evaluate(finish(Trainer(dataset, resolve(config, dataset))).splats(), dataset)["psnr"]
 
-    assert psnr({}) > psnr(GENTLE) - 0.5 > psnr(UNBOUNDED | {"rmsprop_warmup": 0.4})
+def test_the_bounds_on_a_step_hold_a_run_at_rates_that_would_wreck_it(tmp_path):
+    """They save about 6.5 dB, and seeds differ by 0.5."""
+    dataset, usual = load_dataset(walk_through(tmp_path)), MethodTuning.for_length(STEPS)
+    large = {"means_rate": 4 * usual.means_rate, "scales_rate": 4 * usual.scales_rate}
+    assert psnr(dataset, large) > psnr(dataset, large | UNBOUNDED) + 3
 
 
 def test_a_run_on_wrong_poses_says_that_it_failed(tmp_path, capsys):

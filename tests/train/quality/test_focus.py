@@ -20,7 +20,7 @@ def test_the_gaussians_go_into_the_box_and_eval_scores_the_same_subject(tiny, tm
     shifted, box = moved(tiny, tmp_path / "shifted", shift=(50, 0, 0), scale=2.0), "70,20,20,50,-20,-20"
     focused, even = (run(shifted, tmp_path / str(a), focus=box, alpha=a, **LONGER)[-1] for a in (4, 0))
     shares = [np.mean(result.splats.means[:, 0] > 50) for result in (focused, even)]
-    assert shares[0] > shares[1] + 0.1
+    assert shares[0] > shares[1] + 0.2  # about 0.89 against 0.53
     assert focused.metrics["subject_psnr"] != focused.metrics["psnr"]
     assert main(["eval", str(focused.out), str(shifted), f"--focus={box}", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["subject_psnr"] == focused.metrics["subject_psnr"]

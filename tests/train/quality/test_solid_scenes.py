@@ -17,6 +17,7 @@ from splat_densify.train.evaluation.solidity import DepthTerm
 from splat_densify.train.frame import frame_of
 from splat_densify.train.model import draw
 from splat_densify.train.views import load_view
+from tests.train.hard_scenes import dark_object
 from tests.train.runs import finish, resume, run, trainer_for, with_photos
 
 
@@ -37,13 +38,14 @@ def test_only_what_shows_from_behind_a_point_costs(dataset):
     assert term(3 * depth * ones, ones, replace(view, valid=ones < 0), 0) == 0
 
 
-def test_the_depth_term_makes_surfaces_opaque_and_far_gaussians_do_not_count(dataset):
+def test_the_depth_term_makes_surfaces_opaque_and_far_gaussians_do_not_count(tmp_path):
+    """In front of black, a see-through ball matches the photos too: it lets 12% through, against under 1%."""
+    dataset = load_dataset(dark_object(tmp_path))
     with_term, without = (
-        finish(trainer_for(dataset, steps=120, tuning={"depth_weight": weight})).splats()
-        for weight in (0.2, 0)
+        finish(trainer_for(dataset, steps=120, stereo="off", tuning={"depth_weight": weight})).splats()
+        for weight in (1, 0)
     )
-    solid = evaluate(with_term, dataset)["solidity"]
-    assert 1 - solid < 0.8 * (1 - evaluate(without, dataset)["solidity"])
+    assert 1 - evaluate(with_term, dataset)["solidity"] < 0.3 * (1 - evaluate(without, dataset)["solidity"])
     shell = replace(with_term, means=with_term.means * 0 + 100, log_scales=with_term.log_scales * 0 + 6)
     assert evaluate(shell, dataset)["solidity"] == 0
 
@@ -70,7 +72,7 @@ def test_a_patch_of_the_background_s_colour_on_the_subject_is_not_empty():
     assert not empty[4:16, 5:15].any()
 
 
-def test_an_object_on_a_plain_colour_trains_as_on_black_and_its_file_holds_it_alone(tmp_path):
+def test_an_object_on_a_plain_colour_trains_well_and_its_file_holds_it_alone(tmp_path):
     write_demo_dataset(tmp_path / "black", size=48, views=12)
     green = np.array([0, 177, 64], np.uint8)
     with_photos(
@@ -78,8 +80,9 @@ def test_an_object_on_a_plain_colour_trains_as_on_black_and_its_file_holds_it_al
     )
     flags = {"steps": 150, "budget": 1500, "background": "0,177,64"}
     finished = run(tmp_path / "green", tmp_path / "out", **flags)[-1]
-    without = run(tmp_path / "green", tmp_path / "none", **flags | {"background": "none"})[-1]
-    assert finished.metrics["psnr"] > without.metrics["psnr"] + 0.3
+    # About 20.1 dB, and seeds differ by 0.05. A run without the flag is no yardstick: its backdrop paints the
+    # colour, and it scores from 15 to 19.5.
+    assert finished.metrics["psnr"] > 19.8
 
     splats, dataset = read_ply(tmp_path / "out/splats.ply"), load_dataset(tmp_path / "green")
     assert splats.background == (0, 177, 64)
@@ -90,6 +93,22 @@ def test_an_object_on_a_plain_colour_trains_as_on_black_and_its_file_holds_it_al
     with pytest.raises(InputError, match="--background is white, but the run has 0,177,64"):
         resume(tmp_path / "green", tmp_path / "out", background="white")
     resume(tmp_path / "green", tmp_path / "out", background="00b140")
+
+
+def test_floaters_of_the_background_s_colour_are_cleared(tmp_path):
+    """They cost nothing in the photos, so only the loss on empty pixels can remove them."""
+    ball = load_dataset(dark_object(tmp_path))
+    stray = 2 * ball.points[::10]
+    points, colors = np.vstack([ball.points, stray]), np.vstack([ball.colors, np.zeros_like(stray, np.uint8)])
+    dataset = replace(ball, points=points, colors=colors)
+
+    def cover(**tuning):
+        flags = {"steps": 100, "background": "black", "stereo": "off", "strategy": "none"}
+        trainer = finish(trainer_for(dataset, tuning=tuning, **flags))
+        view = trainer.views.read(dataset.test[1])
+        return draw(trainer.gaussians(), view).alpha.view(view.empty.shape)[view.empty].mean()
+
+    assert cover() < 0.1 * cover(empty_weight=0)  # about 0.004 against 0.7
 
 
 def test_a_photo_with_alpha_is_put_in_front_of_the_background(tiny, tmp_path):

@@ -47,11 +47,15 @@ def test_no_held_out_photo_is_read(ball):
 
 
 def test_poses_without_points_do_about_as_well_as_with_them(ball):
+    """Without stereo they lose about 5.5 dB, and seeds differ by 0.4."""
+
     def psnr(dataset, stereo):
-        trainer = Trainer(dataset, settings(dataset, steps=200, budget=800, stereo=stereo))
+        trainer = Trainer(dataset, settings(dataset, steps=80, budget=800, stereo=stereo))
         return evaluate(finish(trainer).splats(), ball)["psnr"]
 
-    assert psnr(without_points(ball), "on") > psnr(ball, "off") - 1.5 > psnr(without_points(ball), "off")
+    with_points = psnr(ball, "off")
+    assert psnr(without_points(ball), "on") > with_points - 1
+    assert psnr(without_points(ball), "off") < with_points - 3
 
 
 def test_the_command_shows_the_matching_and_a_resumed_run_keeps_its_choice(ball, tmp_path, capsys):
