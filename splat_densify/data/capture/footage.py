@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from pathlib import Path
 from splat_densify.data.capture.marks import COPY, MAP, MASK, bare, bare_folder, marks
 from splat_densify.data.capture.names import PHOTO_FOLDER
 from splat_densify.data.wording import printable
+from splat_densify.suggesting import command, unused
 
 JPEG = (".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".mpo")
 HEIF = (".heic", ".heif", ".hif")
@@ -83,10 +83,9 @@ def holds_footage(folder: Path) -> bool:
 def prepare_advice(source: Path) -> str:
     """The end of a message about bare photos or a video: the command to run, ready to paste."""
     named = source.resolve() if source.name in ("", "..") else source
-    out = named.with_name(f"{named.name if named.is_dir() else named.stem}-dataset")
-    source_word, out_word = (shlex.quote(f"./{p}" if str(p)[0] == "-" else str(p)) for p in (source, out))
-    command = printable(f"splat-densify prepare {source_word} --out {out_word}")
-    return f"Find the poses with this command, and then use {printable(out)}:\n  {command}"
+    out = unused(named.with_name(f"{named.name if named.is_dir() else named.stem}-dataset"))
+    line = printable(command("prepare", source, "--out", out))
+    return f"Find the poses with this command, and then use {printable(out)}:\n  {line}"
 
 
 def _is_footage(path: Path) -> bool:

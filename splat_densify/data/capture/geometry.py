@@ -58,7 +58,7 @@ def layout_notes(centers: np.ndarray, points: np.ndarray) -> list[str]:
         )
     offset = float(np.linalg.norm(middle))
     if offset > _FAR_ORIGIN * max(depth, baseline) > 0:
-        notes.append(f"The scene lies {offset:,.0f} units from the origin, as georeferenced ones do.")
+        notes.append("The scene lies far from the origin, as georeferenced ones do.")
     return notes
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from splat_densify.errors import InputError
+from splat_densify.files import naming_errors
 
 _WORK, _LOCK = ".preparing", ".preparing.lock"
 
@@ -31,7 +32,8 @@ def building(out: Path, source: Path) -> Iterator[Path]:
     try:
         shutil.rmtree(work, ignore_errors=True)  # left by a process that was killed
         (work / "images").mkdir(parents=True)
-        yield work
+        with naming_errors(out):
+            yield work
         for part in "images", "masks", "sparse":
             if (work / part).exists():
                 (work / part).rename(out / part)
