@@ -56,13 +56,15 @@ def hints_of(cls: type) -> dict[str, Any]:
     return get_type_hints(cls, include_extras=True)
 
 
-def check_fields(settings: Any, label: Callable[[str], str] = str, skip: Container[str] = ()) -> None:
+def check_fields(
+    settings: Any, label: Callable[[str], str] = str, only: Container[str] | None = None
+) -> None:
     """Refuse a dataclass that has a bad field, which the message calls `label(name)`.
 
     The fields become plain Python in place, since a checkpoint with a NumPy scalar could not be loaded.
     """
     for name, hint in hints_of(type(settings)).items():  # type: ignore[arg-type]
-        if name not in skip:
+        if only is None or name in only:
             vars(settings)[name] = typed(getattr(settings, name), hint, label(name))
 
 

@@ -1,14 +1,12 @@
 """What the strategy's fields amount to."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from splat_densify.choices import ScalerName, SplitName
+from splat_densify.densify.fields import StrategyFields
 from splat_densify.densify.schedule import Schedule
 from splat_densify.densify.scores import Score
-
-if TYPE_CHECKING:
-    from splat_densify.densify.fields import StrategyFields
 
 
 class Policy(NamedTuple):
@@ -40,7 +38,7 @@ class Policy(NamedTuple):
     spatial_order: bool = False
 
 
-def policy_of(strategy: "StrategyFields", step: int) -> Policy:
+def policy_of(strategy: StrategyFields, step: int) -> Policy:
     on_screen = step < strategy.refine_scale2d_stop_iter
     return Policy(
         schedule=strategy._schedule,
@@ -57,7 +55,7 @@ def policy_of(strategy: "StrategyFields", step: int) -> Policy:
         sampling=strategy.sampling,
         trained=strategy.trained,
         prune_opa=strategy.prune_opa,
-        grow_grad2d=strategy.grow_grad2d,
+        grow_grad2d=strategy._threshold,
         grow_scale3d=strategy.grow_scale3d,
         prune_scale3d=strategy.prune_scale3d,
         grow_scale2d=strategy.grow_scale2d if on_screen else math.inf,

@@ -7,16 +7,29 @@ from splat_densify.errors import InputError
 
 RAMP_SHARE = 0.8  # of the time up to the last round. The count then stays, so that the newest rows can settle
 FEWEST_STEPS_A_ROUND = 10  # where a schedule is shortened
+RUSH_STEPS = 300  # in which a run of unknown length reaches its budget
 
 
 class Schedule(NamedTuple):
     """gsplat's step fields. Hosts rescale them after construction, so this is built anew at each use."""
 
-    start: int
+    start: float
     stop: float  # infinite: for ever
-    every: int
-    reset_every: int  # 0: never
+    every: float
+    reset_every: float  # 0: never
     pause: int
+    rush: int = 0  # the round that reaches the budget, if the run may end at any time
+    rush_every: int = 0  # in place of `every` until then, and a divisor of it
+
+    def rushed(self, usual: "Schedule") -> "Schedule":
+        """For a run that may end at any time: early rounds reach the budget, and the others recycle.
+
+        Where `start` or `every` is not the `usual` one, somebody has chosen it, and it holds throughout.
+        """
+        start = FEWEST_STEPS_A_ROUND if self.start == usual.start else self.start
+        every = FEWEST_STEPS_A_ROUND if self.every == usual.every else self._period
+        rush = (max(start, 0) // self._period + max(RUSH_STEPS // self._period, 1)) * self._period
+        return self._replace(start=start, rush=min(int(rush), self.last_round()), rush_every=every)
 
     def within(self, steps: int) -> "Schedule":
         """If the run ends before `stop`: the same schedule in less time, to stop halfway through the run."""
@@ -45,7 +58,10 @@ class Schedule(NamedTuple):
         return self.start < step < self.stop and self.is_beat(step) and not self._paused(step)
 
     def is_beat(self, step: int) -> bool:
-        return step % self._period == 0
+        return step % self._period_at(step) == 0
+
+    def is_rushing(self, step: int) -> bool:
+        return self.rush > 0 and step <= self.rush
 
     def is_late_round(self, step: int, since: int) -> bool:
         """Whether, after `stop`, a model that has been above its budget `since` that step shrinks now."""
@@ -61,29 +77,31 @@ class Schedule(NamedTuple):
     def is_last_round(self, step: int) -> bool:
         return self.stop < math.inf and step == self.last_round()
 
-    def is_first_round(self, step: int) -> bool:
-        return not any(
-            map(self.is_round, range(int(step) - self._period, math.floor(self.start), -self._period))
-        )
-
     def before_first_round(self, step: int) -> bool:
         """Whether no round lies before this step, which itself may be one."""
-        return self.is_first_round((math.ceil(step) + self._period - 1) // self._period * self._period)
+        period = self._period_at(0)
+        latest = (math.ceil(step) - 1) // period * period
+        return not any(map(self.is_round, range(latest, math.floor(self.start), -period)))
 
     def last_round(self) -> int:
         return self._last_round_before(self.stop)
 
     def target(self, step: int, start_count: int, budget: int) -> int:
         """n0 + (budget - n0) * sqrt(progress): most rows are born early, and have long to be optimised."""
-        progress = (step - self.start) / (RAMP_SHARE * (self.last_round() - self.start))
+        span = self.rush - self.start if self.rush else RAMP_SHARE * (self.last_round() - self.start)
+        progress = (step - self.start) / span
         return min(budget, start_count + math.ceil((budget - start_count) * math.sqrt(min(progress, 1))))
 
     def even_count(self, step: int, count: int, budget: int) -> int:
         """The count that this round must reach if all remaining rounds are to change it by one factor."""
-        rounds_after = max(self.last_round() - step, 0) // self._period
+        end = self.rush if self.is_rushing(step) else self.last_round()
+        rounds_after = max(end - step, 0) // self._period_at(step)
         return (
             budget if rounds_after == 0 else math.floor(count * (budget / count) ** (1 / (rounds_after + 1)))
         )
+
+    def _period_at(self, step: int) -> int:
+        return self.rush_every if self.is_rushing(step) else self._period
 
     @property
     def _period(self) -> int:

@@ -142,9 +142,9 @@ class NoScore(Score):
         return torch.zeros_like(stats.views)
 
 
-NAMED_SCORES: dict[str | None, Score] = {
+NAMED_SCORES: dict[str, Score] = {
     **{name: globals()[score.class_name]() for name, score in SCORES.items()},
-    None: NoScore(),
+    "none": NoScore(),
 }
 _MAPS = {type(NAMED_SCORES[name]): score.pixel_map for name, score in SCORES.items() if score.pixel_map}
 _MAP_CODE = {"error": "(image - photo).abs().mean(-1)", "mask": "mask"}

@@ -6,7 +6,7 @@ process: `opacity_head` and `blend_weights` (from the host), `rows` (the count a
 `edited` (the host has changed the rows since the last rendering), `head_held` (see `rows/freezing.py`) and
 `warnings` (those already given).
 
-A new column or value also needs an upgrade in `saving.py`.
+A new column or value also needs an upgrade in `stored/strategy.py`.
 """
 
 from typing import Literal, NamedTuple

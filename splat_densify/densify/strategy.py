@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from splat_densify.densify.checks import check_fields, warn_of_idle_fields, warn_of_lost_method
+from splat_densify.densify.checks import warn_of_idle_fields, warn_of_lost_method
 from splat_densify.densify.evidence import cover
 from splat_densify.densify.evidence.blend import BlendWeights, default_blend
 from splat_densify.densify.evidence.views import add_views, has_gradient, retain_gradients
-from splat_densify.densify.fields import ScoreChoice as ScoreChoice  # where releases have it
 from splat_densify.densify.fields import StrategyFields
 from splat_densify.densify.headcount import above_budget, recount
 from splat_densify.densify.host import (
@@ -35,7 +34,6 @@ from splat_densify.densify.rows.freezing import guard, set_frozen
 from splat_densify.densify.rows.thinning import START_SHARE, thin
 from splat_densify.densify.saving import load_state, save_state
 from splat_densify.densify.scores import check_fed, needs
-from splat_densify.densify.shortfall import shortfall_hint
 from splat_densify.densify.state import SUMS, add_score_sums, pool_columns, restart_columns, start_columns
 from splat_densify.densify.statistics import GUESSED, read_context, read_statistics
 from splat_densify.densify.steps.backdrop import FEWEST, find_backdrop
@@ -295,10 +293,7 @@ class ScoreStrategy(StrategyFields):
             del edit
             torch.cuda.empty_cache()  # the cached blocks have the old sizes
         if self.verbose:
-            line = describe(record)
-            if self.budget is not None and state["total"] < self.budget:
-                line += " " + shortfall_hint(self.budget, policy.schedule.last_round(), self.max_steps)
-            print(line)
+            print(describe(record))
 
     def _start_columns(self, params: Params, state: State) -> None:
         footprint = self._fade > 0 or self.refine_scale2d_stop_iter > 0 or needs(self._score, "footprint")
@@ -310,6 +305,6 @@ class ScoreStrategy(StrategyFields):
         return state["ranks"]
 
     def _check(self, params: Params, optimizers: Optimizers) -> None:
-        check_fields(self)
+        self._check_fields()
         self._schedule.check(has_budget=self.budget is not None)
         check_params(params, optimizers)

@@ -7,11 +7,12 @@ from typing import Any, Literal
 from nerfstudio.models.splatfacto import SplatfactoModel, SplatfactoModelConfig
 from torch import Tensor
 
-from splat_densify.choices import MasklessScoreFlag, ScalerName, SplitName, pixel_map_of
+from splat_densify.choices import BudgetOptions, MasklessScoreName, ScoreOptions, pixel_map_of
 from splat_densify.densify import ScoreStrategy
 from splat_densify.densify.host import Optimizers
 from splat_densify.errors import InputError
 from splat_densify.method import Method
+from splat_densify.values import hints_of
 
 # The strategy's fields, by the names that splatfacto has for them.
 _ROUNDS = {"warmup_length": "refine_start_iter", "stop_split_at": "refine_stop_iter"}
@@ -25,35 +26,19 @@ _LIMITS = {
     "split_screen_size": "grow_scale2d",
     "stop_screen_size_at": "refine_scale2d_stop_iter",
 }
-_OURS = ("budget", "scaler", "alpha", "split", "recycle", "backdrop", "fade", "sampling", "solid")
+_OURS = ("budget", *hints_of(ScoreOptions), *hints_of(BudgetOptions))
 _RESOLUTION_SHARE = 0.1  # of the run: splatfacto's 3,000 steps in 30,000
 
 
 @dataclass
-class ScoreModelConfig(SplatfactoModelConfig):
+class ScoreModelConfig(BudgetOptions, ScoreOptions, SplatfactoModelConfig):
     """Splatfacto with score-scaled densification to a budget of Gaussians."""
 
     _target: type = field(default_factory=lambda: ScoreModel)
     budget: int = 1_000_000
     """The number of Gaussians to end on."""
-    score: MasklessScoreFlag = "peak"
+    score: MasklessScoreName = ScoreOptions.score
     """What makes a Gaussian deserve to grow."""
-    scaler: ScalerName = ScoreStrategy.scaler
-    """The curve from score to threshold."""
-    alpha: float | None = None
-    """A Gaussian that scores zero needs 1 + alpha times the gradient. None takes the score's own value."""
-    split: SplitName = ScoreStrategy.split
-    """long-axis halves every growing Gaussian; classic clones small ones and samples large ones."""
-    recycle: float = ScoreStrategy.recycle
-    """The share of the Gaussians seen in a round that it removes, those of least worth first."""
-    backdrop: float = ScoreStrategy.backdrop
-    """The share of the budget that may go to a far shell for the background."""
-    fade: float = ScoreStrategy.fade
-    """The share of its opacity that a screen-filling Gaussian loses each round."""
-    sampling: float = ScoreStrategy.sampling
-    """How much chance there is in the choice of which Gaussians grow; 0 takes the best."""
-    solid: bool = ScoreStrategy.solid
-    """Remove the backdrop where it lies behind the scene."""
     tuning: dict[str, float] = field(default_factory=dict)
     """Changes to the method's rates and other numbers, in pairs: means_rate 1e-4 average_last 0."""
 
@@ -94,7 +79,6 @@ class ScoreModel(SplatfactoModel):
             self.config.strategy = "default"
         super().populate_modules()
         self.strategy = ScoreStrategy(
-            score=None if given.score == "none" else given.score,
             verbose=True,
             **{name: getattr(given, name) for name in _OURS},
             **{ours: getattr(given, theirs) for theirs, ours in _LIMITS.items()},

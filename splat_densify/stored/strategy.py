@@ -23,7 +23,10 @@ _ADDED_FIELDS = {"max_steps": None, "sampling": 0.0, "trained": False, "solid": 
 
 def upgrade_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
     """For `__setstate__`: the attributes of a strategy that any release pickled or dumped as YAML."""
-    return {**_ADDED_FIELDS, **stored}
+    fields = {**_ADDED_FIELDS, **stored}
+    if fields["reset_every"] is None:  # not given: 3,000 steps, and only without a budget
+        fields["reset_every"] = -3000
+    return fields
 
 
 def upgrade_state(saved: Mapping[str, Any]) -> dict[str, Any]:

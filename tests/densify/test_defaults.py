@@ -1,22 +1,30 @@
 """Defaults that follow other fields, and fields that apply only with others."""
 
 import copy
+import math
 import pickle
 import warnings
 from dataclasses import asdict, dataclass, replace
 
+import numpy as np
 import pytest
 import tyro
 import yaml
 from gsplat.strategy import DefaultStrategy, MCMCStrategy
 
 from splat_densify import ScoreStrategy
+from splat_densify.densify.policy import policy_of
 from tests.densify.hosts import make_model, train_step
 
 
 @dataclass
 class Config:
     strategy: DefaultStrategy | MCMCStrategy
+
+
+def in_effect(strategy):
+    policy = policy_of(strategy, 0)
+    return policy.grow_grad2d, policy.schedule.reset_every
 
 
 def through_tyro(strategy, changes):
@@ -50,36 +58,43 @@ def by_assignment(strategy, changes):
 )
 def test_defaults_follow_the_fields_that_they_depend_on(change, given, changes, expected):
     strategy = change(ScoreStrategy(**given), changes)
-    assert (strategy.grow_grad2d, strategy.reset_every) == expected
+    assert in_effect(strategy) == expected
     assert strategy == ScoreStrategy(**given | changes)
 
 
 @pytest.mark.parametrize(
     "clone",
-    [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x)), lambda x: yaml.unsafe_load(yaml.dump(x))],
+    [
+        copy.deepcopy,
+        lambda x: ScoreStrategy(**yaml.safe_load(yaml.safe_dump(asdict(x)))),
+        lambda x: pickle.loads(pickle.dumps(x)),
+        lambda x: yaml.unsafe_load(yaml.dump(x)),
+    ],
 )
 def test_a_copy_has_defaults_that_still_follow(clone):
     strategy = clone(ScoreStrategy(budget=9))
-    assert type(clone(strategy.reset_every)) is int
     strategy.budget = None
-    assert strategy.reset_every == 3000
+    assert in_effect(strategy) == (0.0008, 3000)
 
 
-def test_defaults_are_numbers_that_a_host_can_rescale_assign_and_store():
-    strategy = ScoreStrategy()
-    assert [type(asdict(strategy)[name]) for name in ("grow_grad2d", "reset_every")] == [float, int]
-    assert (type(strategy.grow_grad2d), type(strategy.reset_every)) == (float, int)
-    assert yaml.safe_dump([strategy.grow_grad2d, strategy.reset_every]) == "- 0.0008\n- 3000\n"
-    assert ScoreStrategy(budget=9, reset_every=strategy.reset_every).reset_every == 3000
-    strategy = replace(strategy, reset_every=type(strategy.reset_every)(strategy.reset_every * 0.5))
-    strategy.grow_grad2d = ScoreStrategy().grow_grad2d
-    strategy = replace(strategy, budget=9, absgrad=False)
-    assert (strategy.grow_grad2d, strategy.reset_every) == (0.0008, 1500)
+@pytest.mark.parametrize(
+    ("given", "expected"), [({}, 750), ({"budget": 9}, 0), ({"budget": 9, "reset_every": 3000}, 750)]
+)
+def test_the_reset_can_be_rescaled_as_gsplats_trainer_does(given, expected):
+    strategy = through_tyro(ScoreStrategy(), given)
+    strategy.reset_every = int(strategy.reset_every * 0.25)
+    assert in_effect(strategy)[1] == expected
+
+
+def test_fields_become_plain_and_gsplats_own_keep_their_freedom():
+    strategy = ScoreStrategy(budget=1e6, recycle=np.float32(0.25), grow_scale2d=math.inf, reset_every=None)
+    assert yaml.safe_dump([strategy.budget, strategy.recycle]) == "- 1000000\n- 0.25\n"
+    assert strategy.reset_every == ScoreStrategy.reset_every
 
 
 def test_shards_divide_the_threshold_once_whether_or_not_it_was_given():
     for given, expected in ({}, 0.0002), ({"grow_grad2d": 0.004}, 0.001):
-        assert replace(ScoreStrategy(ranks="sharded", **given)).grow_grad2d == expected
+        assert in_effect(replace(ScoreStrategy(ranks="sharded", **given)))[0] == expected
 
 
 def warnings_of_a_run(**fields):

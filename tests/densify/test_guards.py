@@ -79,7 +79,7 @@ def add_scalar(params, optimizers):
         ({"refine_start_iter": 500, "refine_stop_iter": 550, "refine_every": 100}, None, "no refinement"),
         ({"refine_stop_iter": math.inf, "budget": 9}, None, "refine_stop_iter is infinite"),
         ({"refine_stop_iter": math.inf, "reset_every": 2, "refine_every": 2, **PAUSE}, None, "no refinement"),
-        ({"scaler": "cubic"}, None, "scaler must be one of"),
+        ({"scaler": "cubic"}, None, "scaler is 'cubic', but it must be one of"),
         ({}, add_scalar, r"params\['gain'\] has shape \(\), so it is not per-Gaussian"),
         ({}, lambda params, optimizers: params.pop("quats"), "lacks quats"),
         ({}, lambda params, optimizers: optimizers.pop("sh0"), r"optimizers\['sh0'\]"),
@@ -131,7 +131,8 @@ def test_an_info_without_gradients_or_of_other_gaussians_is_refused():
     [
         *((name, value) for name in ("budget", "max_steps") for value in (0, -1, 2.5)),
         *(("alpha", value) for value in (-1, math.nan)),
-        *(("recycle", value) for value in (-0.1, 1)),
+        *(("recycle", value) for value in (-0.1, 1, "much")),
+        *((name, "no") for name in ("solid", "trained")),
         *((name, "other") for name in ("score", "scaler", "split", "ranks")),
         *((name, -1) for name in ("reset_every", "refine_every", "prune_opa", "grow_grad2d")),
         *((name, math.nan) for name in ("refine_start_iter", "refine_stop_iter", "refine_every")),
@@ -139,7 +140,7 @@ def test_an_info_without_gradients_or_of_other_gaussians_is_refused():
     ],
 )
 def test_a_bad_setting_is_named(name, value):
-    with pytest.raises(InputError, match=f"{name} must be"):
+    with pytest.raises(InputError, match=f"^{name} is .*, but it must be"):
         ScoreStrategy(**{name: value})
 
 

@@ -48,7 +48,7 @@ def sharded(rows, budget, transparent=slice(0), step=2, **fields):
     strategy.check_sanity(*model)
     state = strategy.initialize_state()
     train_step(strategy, model, state, step, gradient[rows], sensitivity[rows], absgrad=strategy.absgrad)
-    factors = state["last_round"]["threshold"] / strategy.grow_grad2d
+    factors = state["last_round"]["threshold"] / strategy._threshold
     return {
         "absgrad": strategy.absgrad,
         "shell": params["means"].detach()[state["unseen"] > 0],

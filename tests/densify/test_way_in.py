@@ -60,13 +60,46 @@ def test_a_shortened_schedule_has_its_last_round_within_the_run(steps, stop, res
     assert (schedule.within(steps) == schedule) == (stop <= steps)
 
 
-@pytest.mark.parametrize("max_steps", [None, 30_000])
-def test_a_run_of_unknown_length_is_told_what_a_short_one_needs(max_steps, capsys):
-    strategy, model = ScoreStrategy(budget=9000, verbose=True, max_steps=max_steps), make_model(20)
-    train_step(strategy, model, strategy.initialize_state(), 600, 1.0)
-    said = capsys.readouterr().out
-    assert "budget of 9000 is due by step 14900" in said
-    assert ("set the strategy's max_steps" in said) == (max_steps is None)
+def rounds_of(strategy, steps):
+    return [step for step in range(steps) if strategy._schedule.is_round(step)]
+
+
+@pytest.mark.parametrize(
+    ("start", "fields"),
+    [(3, {}), (90, {"refine_every": 70}), (90, {"refine_start_iter": 0}), (900, {"trained": True})],
+)
+def test_a_run_of_unknown_length_is_on_its_budget_early_and_goes_on_recycling(start, fields):
+    strategy, model = ScoreStrategy(budget=300, **fields), make_model(start)
+    state, counts = strategy.initialize_state(), {}
+    for step in rounds_of(strategy, 1000):
+        train_step(strategy, model, state, step, noise(model, step))
+        counts[step] = len(model[0]["means"])
+    assert {count for step, count in counts.items() if step >= 300} == {300}
+    assert max(counts.values()) <= max(start, 300)
+    assert state["last_round"]["recycled"] == state["last_round"]["added"] == 15
+
+
+def test_a_trained_model_of_unknown_length_soon_follows_a_lowered_budget():
+    strategy, model = ScoreStrategy(budget=100, trained=True), make_model(130)
+    state = strategy.initialize_state()
+    for step in (600, 700):
+        train_step(strategy, model, state, step, noise(model, step))
+    assert len(model[0]["means"]) == 100
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, [*range(20, 300, 10), *range(300, 1000, 100)]),
+        ({"refine_every": 250}, [250, 500, 750]),
+        ({"refine_start_iter": 800}, list(range(810, 1000, 10))),
+        ({"budget": None}, [600, 700, 800, 900]),
+        ({"max_steps": 30_000}, [600, 700, 800, 900]),
+        ({"refine_stop_iter": 5000}, [600, 700, 800, 900]),
+    ],
+)
+def test_early_rounds_come_only_where_nobody_has_chosen_otherwise(fields, expected):
+    assert rounds_of(ScoreStrategy(**{"budget": 9} | fields), 1000) == expected
 
 
 @pytest.mark.parametrize("score", ["error", "importance"])

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from splat_densify import ScoreStrategy
 from splat_densify.data.capture.lenses import Lens
 from splat_densify.errors import InputError
 from splat_densify.train import memory
@@ -79,6 +80,17 @@ def test_stored_settings_never_fall_back_on_a_default(dataset):
     settings = resolve(config(), dataset)
     stored = asdict(settings)
     assert Settings.from_dict(stored) == settings
-    del stored["tuning"]["decay"]
-    with pytest.raises(KeyError):
-        Settings.from_dict(stored)
+    for group, name in (stored, "recycle"), (stored["tuning"], "decay"):
+        value = group.pop(name)
+        with pytest.raises(KeyError, match=name):
+            Settings.from_dict(stored)
+        group[name] = value
+
+
+def test_a_score_option_has_one_range_and_reaches_the_strategy(dataset):
+    chosen = {"score": "none", "scaler": "log", "alpha": 2.0, "split": "classic", "recycle": 0.6}
+    assert resolve(config(**chosen), dataset).score_options == chosen
+    assert vars(ScoreStrategy(**chosen)).items() >= chosen.items()
+    for build in (lambda: ScoreStrategy(recycle=1), config(recycle=1).completed):
+        with pytest.raises(InputError, match=r"recycle is 1\.0, but it must be at least 0 and below 1"):
+            build()

@@ -35,7 +35,11 @@ _DARK = {
 def backdrop_size(policy: Policy, stats: Statistics, context: Context, alive: Tensor) -> int:
     """The rows that this round adds. The last round adds none, since no later one could remove the unused."""
     schedule = policy.schedule
-    if policy.budget is None or not schedule.is_first_round(stats.step) or schedule.is_last_round(stats.step):
+    if (
+        policy.budget is None
+        or not schedule.before_first_round(stats.step)
+        or schedule.is_last_round(stats.step)
+    ):
         return 0
     if policy.trained or stats.ranks.count(context.frozen):  # it has its background
         return 0
@@ -75,7 +79,7 @@ def unused_backdrop(policy: Policy, stats: Statistics, context: Context) -> Tens
 
 def find_backdrop(policy: Policy, stats: Statistics, means: Tensor, scene_scale: float) -> Tensor:
     """The rows that lie as far out as a backdrop would, in a model that was trained without this state."""
-    if policy.backdrop < FEWEST or (policy.schedule.is_first_round(stats.step) and not policy.trained):
+    if policy.backdrop < FEWEST or (policy.schedule.before_first_round(stats.step) and not policy.trained):
         return torch.zeros_like(stats.broken)
     centre, distances = _centre_and_distances(means[~stats.broken], stats.ranks)
     return stats.ranks.agree((means - centre).norm(dim=1) > FAR * distances.median().clamp(min=scene_scale))

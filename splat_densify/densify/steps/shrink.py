@@ -17,11 +17,12 @@ def shrink(policy: Policy, stats: Statistics, context: Context, worth: Tensor, a
     A Gaussian that no view of this round had in its frame goes last, since nothing is known of it. A trained
     start takes all the rounds, which gives the best picture. A lowered budget may be wanted soon, for memory.
     """
-    spread, budget = stats.ranks, context.ceiling
+    spread, schedule, budget = stats.ranks, policy.schedule, context.ceiling
     goal = int((1 - SHARE) * context.total)
-    if stats.step < policy.schedule.stop:
-        even = policy.schedule.even_count(stats.step, context.total, budget)
-        goal = even if policy.trained else min(goal, even)
+    if stats.step < schedule.stop:
+        even = schedule.even_count(stats.step, context.total, budget)
+        may_end = schedule.rush > 0 and not schedule.is_rushing(stats.step)
+        goal = even if policy.trained and not may_end else min(goal, even)
     if policy.closing:
         goal = budget
     if not spread.count(spread.agree(worth > 0)):  # the budget has just been lowered, with recycling off

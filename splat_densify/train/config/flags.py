@@ -1,34 +1,29 @@
 """What a user asks of a run. One declaration gives a flag, its help and its default."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, make_dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args
 
 from tyro.conf import FlagConversionOff, Positional, Suppress, arg
 
-from splat_densify.choices import (
-    AggregatorName,
-    OptimizerName,
-    ScalerName,
-    ScheduleName,
-    ScoreFlag,
-    SplitName,
-)
+from splat_densify.choices import AggregatorName, OptimizerName, ScheduleName, ScoreOptions
 from splat_densify.data.options import DatasetOptions
 from splat_densify.errors import InputError
 from splat_densify.train.config.background import parse_background
 from splat_densify.train.config.recipe import read_recipe
-from splat_densify.values import box_corners, field_name, typed
+from splat_densify.values import Share, between, box_corners, check_fields, field_name, hints_of
 
 MAX_GAUSSIANS = 50_000_000
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 StrategyName = Literal["score", "gsplat-default", "gsplat-absgrad", "gsplat-mcmc", "none"]
-ExposureFlag = Literal["auto", "on", "off"]
+_Switch = Literal["auto", "on", "off"]
 
 _T = TypeVar("_T")
 _Auto = Annotated[_T | None, arg(help_behavior_hint="")]  # The help itself says what None stands for.
+_Steps = Annotated[int, between(1, 10**9)]
+_Few = Annotated[int, between(1, 1024)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +34,9 @@ class _CommonFlags:
     """A folder with photos and a COLMAP model or a transforms.json."""
     out: Annotated[Path, arg(metavar="DIR")]
     """The folder that receives the run."""
-    steps: _Auto[int] = None
+    steps: _Auto[_Steps] = None
     """Training views to render; more is slower and better. Default: chosen for the device and dataset."""
-    budget: _Auto[int] = None
+    budget: _Auto[Annotated[int, between(1, MAX_GAUSSIANS)]] = None
     """The Gaussians to end on; more gives finer detail and larger files. Default: chosen likewise."""
     device: DeviceName = "auto"
     """Where to train. `auto` takes a GPU if a trial render works on it."""
@@ -53,58 +48,73 @@ class _CommonFlags:
     """Replace the run in --out."""
 
 
+def _open_flag(name: str, hint: Any) -> tuple[str, Any, None]:
+    """A field of `ScoreOptions` that is None until it is resolved, since other flags change its default."""
+    kind, *marks, doc = get_args(hint)
+    usual = getattr(ScoreOptions, name)
+    words = doc.documentation + ("" if usual is None else f" Usually {usual}.")
+    return name, Annotated[(kind | None, *marks, arg(help=words, help_behavior_hint=""))], None
+
+
+if TYPE_CHECKING:
+    _ScoreFlags = ScoreOptions
+else:
+    _ScoreFlags = make_dataclass(
+        "_ScoreFlags",
+        [_open_flag(*item) for item in hints_of(ScoreOptions).items()],
+        frozen=True,
+        kw_only=True,
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig(DatasetOptions, _CommonFlags):
+class MethodFlags(_ScoreFlags):  # type: ignore[misc]
+    """The flags that a run's `Settings` inherit."""
+
+    strategy: StrategyName = "score"
+    """How Gaussians are added and removed. The gsplat ones are gsplat's own classes."""
+    optimizer: OptimizerName = "rmsprop"
+    """The optimiser of the Gaussians. The rates are tuned for RMSprop, which also keeps less state."""
+    schedule: ScheduleName = "resetting"
+    """How the learning rates change during the run."""
+    aggregator: AggregatorName = "mean"
+    """How the gradients of an update's views are combined for each Gaussian."""
+    sh_degree: Annotated[int, between(0, 3)] = 3
+    """Degree of the spherical harmonics, 0 to 3; lower is faster and less shiny."""
+    sh_keep: Share = 1.0
+    """Share of the view-dependent colour coefficients that stay non-zero; lower compresses better."""
+    refine_poses: bool = False
+    """Correct the training cameras' poses, and write them as a model into --out."""
+    seed: Annotated[int, between(0, 2**32 - 1)] = 0
+    """Seeds the start cloud, the order of the photos and the strategy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(MethodFlags, DatasetOptions, _CommonFlags):  # type: ignore[misc]
     """Train Gaussians on a COLMAP dataset."""
 
     init: Annotated[_Auto[Path], arg(metavar="SPLATS")] = None
     """Start from this splat file or run. With a --budget below its count, it shrinks while it trains."""
     background: Annotated[str, arg(metavar="COLOUR")] = "auto"
     """The plain colour behind an object: black, white, R,G,B or hex. `auto` looks for one, `none` not."""
-    exposure: ExposureFlag = "auto"
+    exposure: _Switch = "auto"
     """Learn a colour correction for each training photo. `auto` does if the photos disagree."""
-    stereo: ExposureFlag = "auto"
+    stereo: _Switch = "auto"
     """Add start points by matching the photos. `auto` does if the dataset has few points for the budget."""
     focus: Annotated[_Auto[str], arg(metavar="auto|BOX")] = None
     """Spend the Gaussians on a box, X0,Y0,Z0,X1,Y1,Z1. `auto` takes what the cameras aim at."""
-    refine_poses: bool = False
-    """Correct the training cameras' poses, and write them as a model into --out."""
-    save_every: _Auto[int] = None
+    save_every: _Auto[_Steps] = None
     """Training views between checkpoints. Default: one checkpoint every two minutes."""
     lpips: bool = False
     """Also score the result by LPIPS. Needs the `metrics` extra, and downloads VGG-16 once (553 MB)."""
     lpips_weights: Annotated[_Auto[Path], arg(metavar="PATH")] = None
     """VGG-16's weights or their folder, in place of that download. It implies --lpips."""
-    seed: int = 0
-    """Seeds the start cloud, the order of the photos and the strategy."""
-    strategy: StrategyName = "score"
-    """How Gaussians are added and removed. The gsplat ones are gsplat's own classes."""
-    scaler: _Auto[ScalerName] = None
-    """How a score maps to a growth threshold. Default: ScoreStrategy's."""
-    alpha: _Auto[float] = None
-    """Raise it to favour high scores more; 0 ignores them. Default: one that suits the score."""
-    score: _Auto[ScoreFlag] = None
-    """What makes a Gaussian worth growing. Default: importance with --importance, else ScoreStrategy's."""
-    split: _Auto[SplitName] = None
-    """How a Gaussian becomes two. Default: ScoreStrategy's."""
-    recycle: _Auto[float] = None
-    """Share of the Gaussians, the least useful, that each round frees. Default: ScoreStrategy's."""
-    optimizer: OptimizerName = "rmsprop"
-    """The optimiser of the Gaussians. The rates are tuned for RMSprop, which also keeps less state."""
-    schedule: ScheduleName = "resetting"
-    """How the learning rates change during the run."""
     opacity_head: FlagConversionOff[_Auto[bool]] = None
     """Learn one scale for all opacity logits. Default: on, except with the gsplat strategies."""
-    views_per_step: _Auto[int] = None
+    views_per_step: _Auto[_Few] = None
     """Views whose gradients make one update. Default: one for each process."""
-    aggregator: AggregatorName = "mean"
-    """How the gradients of an update's views are combined for each Gaussian."""
-    sh_degree: int = 3
-    """Degree of the spherical harmonics, 0 to 3; lower is faster and less shiny."""
-    sh_keep: float = 1.0
-    """Share of the view-dependent colour coefficients that stay non-zero; lower compresses better."""
 
-    downscale: Suppress[int | None] = None
+    downscale: Suppress[_Few | None] = None
     """For recipes: without `max_size`, divide the size of COLMAP's cameras by this, as benchmarks do."""
     tuning: Suppress[Mapping[str, Any]] = field(default_factory=dict)
     """Overrides for fields of `Tuning`, as in a recipe's [tuning] table."""
@@ -127,18 +137,6 @@ class TrainConfig(DatasetOptions, _CommonFlags):
 
 _NOT_FLAGS = {"tuning", "explicit"}
 _NOT_IN_RECIPES = {"dataset", "out", "recipe", "resume", "overwrite", *_NOT_FLAGS}
-_RANGES = {
-    "steps": (1, 10**9),
-    "budget": (1, MAX_GAUSSIANS),
-    "downscale": (1, 1024),
-    "save_every": (1, 10**9),
-    "seed": (0, 2**32 - 1),
-    "alpha": (0, 10**6),
-    "recycle": (0, 0.5),
-    "views_per_step": (1, 1024),
-    "sh_degree": (0, 3),
-    "sh_keep": (0, 1),
-}
 
 
 def flag(name: str) -> str:
@@ -147,13 +145,8 @@ def flag(name: str) -> str:
 
 
 def _checked(config: TrainConfig) -> TrainConfig:
-    """Check every value and make it plain Python: a checkpoint with a NumPy scalar could not be loaded."""
-    hints = {name: hint for name, hint in get_type_hints(TrainConfig).items() if name not in _NOT_FLAGS}
-    config = replace(config, **{n: typed(getattr(config, n), hint, flag(n)) for n, hint in hints.items()})
-    for name, (low, high) in _RANGES.items():
-        value = getattr(config, name)
-        if value is not None and not low <= value <= high:
-            raise InputError(f"{flag(name)} is {value}, but it must be from {low:,} to {high:,}.")
+    config = replace(config)
+    check_fields(config, flag, only=vars(config).keys() - _NOT_FLAGS)
     if config.background != "auto":
         parse_background(config.background)
     if config.focus is not None and config.focus != "auto":
@@ -167,7 +160,7 @@ def _checked(config: TrainConfig) -> TrainConfig:
 
 
 def _apply_recipe(config: TrainConfig, path: Path) -> TrainConfig:
-    hints = {name: hint for name, hint in get_type_hints(TrainConfig).items() if name not in _NOT_IN_RECIPES}
+    hints = {name: hint for name, hint in hints_of(TrainConfig).items() if name not in _NOT_IN_RECIPES}
     values, tuning = read_recipe(path, hints)
     overridden = {field_name(key) for key in config.tuning}
     tuning = {key: value for key, value in tuning.items() if field_name(key) not in overridden}

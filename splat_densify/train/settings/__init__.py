@@ -1,11 +1,5 @@
-"""What a run does: its settings with nothing left open, and their upgrade from older checkpoints."""
+"""What a run does: its settings with nothing left open."""
 
-from splat_densify.train.settings.resolving import (
-    SCORE_FLAGS,
-    Settings,
-    explain,
-    resolve,
-    stored_strategy_fields,
-)
+from splat_densify.train.settings.resolving import Settings, explain, resolve, stored_strategy_fields
 
-__all__ = ["SCORE_FLAGS", "Settings", "explain", "resolve", "stored_strategy_fields"]
+__all__ = ["Settings", "explain", "resolve", "stored_strategy_fields"]

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import torch
 
-from splat_densify.choices import AggregatorName, OptimizerName, ScalerName, ScheduleName, SplitName
+from splat_densify.choices import ScoreOptions
 from splat_densify.data.background import plain_background
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.exposure import UNSTEADY, exposure_spread
@@ -16,53 +16,41 @@ from splat_densify.densify import RegionScore, ScoreStrategy
 from splat_densify.densify.scores import NAMED_SCORES
 from splat_densify.errors import InputError
 from splat_densify.method import Method
-from splat_densify.train.config import ScoreFlag, StrategyName, TrainConfig, flag
+from splat_densify.train.config import TrainConfig, flag
 from splat_densify.train.config.background import Color, background_name, parse_background
+from splat_densify.train.config.flags import MethodFlags
 from splat_densify.train.focus import focus_box, focus_flag
 from splat_densify.train.memory import most_gaussians, total_bytes
 from splat_densify.train.settings.tuning import Tuning, start_size, tuning_for
 from splat_densify.train.start.init import check_init, read_init
 from splat_densify.train.start.stereo import seeds_wanted
 
-SCORE_FLAGS = ("scaler", "alpha", "score", "split", "recycle")
+_SCORE_FLAGS = tuple(vars(ScoreOptions()))
 _SET_BY_THE_TRAINER = (
     *("budget", "ranks", "verbose", "refine_start_iter", "refine_stop_iter", "refine_every", "reset_every"),
-    *("grow_grad2d", "grow_scale3d", "prune_opa", "prune_scale3d", "backdrop", "fade", *SCORE_FLAGS),
+    *("grow_grad2d", "grow_scale3d", "prune_opa", "prune_scale3d", "backdrop", "fade", *_SCORE_FLAGS),
     *("max_steps", "trained", "spatial_order"),
 )
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(MethodFlags):  # type: ignore[misc]
     """The fields are those of `TrainConfig`. Checkpoints store them, so new defaults cannot alter a run.
 
-    A new field needs an entry in `upgrade.OLD_VALUES`.
+    A new field needs an entry in `stored.checkpoints.ADDED`.
     """
 
     steps: int
     budget: int
     max_size: int
-    seed: int
-    strategy: StrategyName
-    scaler: ScalerName
-    alpha: float
-    score: ScoreFlag
-    split: SplitName
-    recycle: float
-    optimizer: OptimizerName
-    schedule: ScheduleName
     opacity_head: bool
     views_per_step: int
-    aggregator: AggregatorName
-    sh_degree: int
-    sh_keep: float
     init: str | None
     background: Color | None
     """None: there is no plain background, and an empty pixel is black."""
     exposure: bool
     exposure_spread: float | None
     """What `--exposure auto` went by."""
-    refine_poses: bool
     tuning: Tuning
     strategy_fields: dict[str, Any]
     """The fields of `ScoreStrategy` that neither a flag nor `tuning` sets."""
@@ -75,6 +63,11 @@ class Settings:
     def updates(self) -> int:
         """Optimiser steps in the run. The last one has fewer views if they do not divide evenly."""
         return -(-self.steps // self.views_per_step)
+
+    @property
+    def score_options(self) -> dict[str, Any]:
+        """The fields of `ScoreStrategy` that flags set."""
+        return {name: getattr(self, name) for name in _SCORE_FLAGS}
 
     @property
     def start_size(self) -> int:
@@ -93,7 +86,7 @@ class Settings:
     def from_dict(cls, values: Mapping[str, Any]) -> "Settings":
         """The inverse of `asdict`. A missing number is an error, never today's default."""
         tuning = Tuning(**{f.name: values["tuning"][f.name] for f in fields(Tuning)})
-        return cls(**{**values, "tuning": tuning})
+        return cls(**{f.name: values[f.name] for f in fields(cls)} | {"tuning": tuning})
 
 
 class _Capacity(NamedTuple):
@@ -127,7 +120,7 @@ def resolve(
     spread = exposure_spread(dataset) if config.exposure == "auto" else None
     if config.strategy in ("score", "gsplat-mcmc"):
         _check_room(budget, config.sh_degree, device)
-    strategy = _score_strategy(config, budget)
+    chosen = {f.name: getattr(config, f.name) for f in fields(MethodFlags)} | _score_options(config)
     tuning = tuning_for(
         config.strategy,
         steps,
@@ -138,26 +131,18 @@ def resolve(
     )
     room = start_size(tuning, config.strategy, budget) if start is None else 0
     return Settings(
+        **chosen,
         steps=steps,
         budget=budget,
         max_size=max_size,
-        seed=config.seed,
-        strategy=config.strategy,
-        **{name: strategy[name] for name in SCORE_FLAGS},
-        optimizer=config.optimizer,
-        schedule=config.schedule,
         opacity_head=_opacity_head(config),
         views_per_step=config.views_per_step or ranks,
-        aggregator=config.aggregator,
-        sh_degree=config.sh_degree,
-        sh_keep=config.sh_keep,
         init=None if config.init is None else str(config.init.resolve()),
         background=background,
         exposure=(spread or 0) > UNSTEADY if config.exposure == "auto" else config.exposure == "on",
         exposure_spread=spread,
-        refine_poses=config.refine_poses,
         tuning=tuning,
-        strategy_fields={name: strategy[name] for name in stored_strategy_fields()},
+        strategy_fields={name: getattr(ScoreStrategy, name) for name in stored_strategy_fields()},
         focus=None if config.focus is None else focus_box(config.focus, dataset),
         stereo_seeds=seeds_wanted(config.stereo, dataset.with_max_size(max_size), room, budget, steps),
     )
@@ -193,7 +178,7 @@ def explain(config: TrainConfig, settings: Settings, dataset: Dataset) -> list[s
         )
     if config.stereo == "on" and not settings.stereo_seeds:
         notes.append("--stereo has nothing to add: the start is full without it.")
-    idle = [flag(name) for name in SCORE_FLAGS if getattr(config, name) is not None]
+    idle = [flag(name) for name in _SCORE_FLAGS if getattr(config, name) is not None]
     if idle and settings.strategy != "score":
         notes.append(f"--strategy {settings.strategy} does not use {', '.join(idle)}.")
     if config.importance and (settings.strategy, settings.score) != ("score", "importance"):
@@ -267,21 +252,21 @@ def _check_room(budget: int, sh_degree: int, device: torch.device) -> None:
         )
 
 
-def _score_strategy(config: TrainConfig, budget: int) -> dict[str, Any]:
-    """The fields of a `ScoreStrategy` with the user's choices, and its own defaults spelled out."""
-    given = {name: value for name in SCORE_FLAGS if (value := getattr(config, name)) is not None}
-    values = asdict(ScoreStrategy(budget=budget))
+def _score_options(config: TrainConfig) -> dict[str, Any]:
+    """The user's choices, and the defaults that suit the other flags."""
+    options = ScoreOptions()
     if config.init is not None:  # it has been sifted already, and a short run would not make up for the loss
-        values["recycle"] = 0.0
+        options.recycle = 0.0
     if config.importance is not None:
-        values |= {"score": "importance", "alpha": None}
+        options.score = "importance"
     elif config.score == "importance":
         raise InputError("--score importance needs masks of the subject. Give their folder as --importance.")
-    values |= given
-    score = None if values["score"] == "none" else values["score"]
-    if values["alpha"] is None:
-        values["alpha"] = (NAMED_SCORES[score] if config.focus is None else RegionScore).alpha
-    return values | {"score": score or "none"}
+    vars(options).update(
+        {name: value for name in _SCORE_FLAGS if (value := getattr(config, name)) is not None}
+    )
+    if options.alpha is None:
+        options.alpha = (NAMED_SCORES[options.score] if config.focus is None else RegionScore).alpha
+    return vars(options)
 
 
 def _opacity_head(config: TrainConfig) -> bool:

@@ -6,7 +6,7 @@ from splat_densify.densify.schedule import Schedule
 from splat_densify.errors import InputError
 
 
-@given(st.builds(Schedule, *(st.integers(0, most) for most in (30, 90, 12, 25, 30))))
+@given(st.tuples(*(st.integers(0, most) for most in (30, 90, 12, 25, 30))).map(lambda n: Schedule(*n)))
 def test_last_round_is_the_last_step_with_a_round(schedule):
     rounds = [step for step in range(100) if schedule.is_round(step)]
     if rounds:
@@ -15,6 +15,16 @@ def test_last_round_is_the_last_step_with_a_round(schedule):
     else:
         with pytest.raises(InputError, match="no refinement"):
             schedule.last_round()
+
+
+@given(st.just(500) | st.integers(-5, 3000), st.just(100) | st.integers(0, 1000))
+def test_a_rushed_schedule_reaches_the_budget_in_one_of_its_rounds(start, every):
+    schedule = Schedule(start, 15_000, every, 0, 0).rushed(Schedule(500, 15_000, 100, 0, 0))
+    assert schedule.is_round(schedule.rush)
+    assert schedule.rush <= max(schedule.start, 0) + max(every, 300)
+    assert schedule.target(schedule.rush, 7, 1000) == schedule.even_count(schedule.rush, 7, 1000) == 1000
+    first = next(filter(schedule.is_round, range(-10, 5000)))
+    assert schedule.before_first_round(first) and not schedule.before_first_round(first + 1)
 
 
 def test_an_endless_schedule_is_not_enumerated():
