@@ -115,7 +115,7 @@ class TrainConfig(MethodFlags, DatasetOptions, _CommonFlags):  # type: ignore[mi
     """Views whose gradients make one update. Default: one for each process."""
 
     downscale: Suppress[_Few | None] = None
-    """For recipes: without `max_size`, divide the size of COLMAP's cameras by this, as benchmarks do."""
+    """For recipes: without `max_size`, use the dataset's images_N, or else divide the cameras' size by N."""
     tuning: Suppress[Mapping[str, Any]] = field(default_factory=dict)
     """Overrides for fields of `Tuning`, as in a recipe's [tuning] table."""
     explicit: Suppress[frozenset[str]] = frozenset()

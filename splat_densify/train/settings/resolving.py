@@ -224,10 +224,13 @@ def _background(config: TrainConfig, dataset: Dataset, start: Splats | None) -> 
 
 
 def _max_size(dataset: Dataset, downscale: int | None, capacity: _Capacity) -> int:
-    if downscale:  # halves round up, as in the images_2 and images_4 folders of Mip-NeRF 360
-        longest = max(max(view.lens.width, view.lens.height) for view in dataset.views)
-        return max((2 * longest + downscale) // (2 * downscale), 1)
-    return min(capacity.max_size, max(max(view.size(None)) for view in dataset.views))
+    own = max(max(view.size(None)) for view in dataset.views)
+    if not downscale:
+        return min(capacity.max_size, own)
+    if dataset.photo_folder.name == f"images_{downscale}":
+        return own
+    longest = max(max(view.lens.width, view.lens.height) for view in dataset.views)
+    return max((2 * longest + downscale) // (2 * downscale), 1)  # halves round up, as in Mip-NeRF 360
 
 
 def _steps(dataset: Dataset, capacity: _Capacity) -> int:
