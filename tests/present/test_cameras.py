@@ -1,13 +1,16 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from splat_densify.data.dataset import load_dataset
+from splat_densify.data.run_cameras import write_cameras
 from splat_densify.errors import InputError
-from splat_densify.present.cameras import find_cameras, training_cameras, write_cameras
-from tests.present.rigs import TILT, balls, orbit, shifted
+from splat_densify.present.cameras import find_cameras, training_cameras
+from splat_densify.present.framing import with_first_view
+from tests.present.rigs import TILT, balls, orbit, shifted, survey
 
 SPLATS = balls([[0, 0, 0]])
 
@@ -36,6 +39,17 @@ def test_cameras_follow_the_offset_of_their_file(tmp_path, file):
     assert_same_poses(find_cameras(tmp_path / file, SPLATS), orbit(TILT))
     found = find_cameras(tmp_path / file, balls([[0, 0, 0]], offset=offset))
     np.testing.assert_allclose(found[3].center - offset, orbit(TILT)[3].center, atol=1e-6)
+
+
+@pytest.mark.parametrize("rig", [orbit, survey])
+def test_an_export_takes_the_cameras_beside_it_only_if_they_are_its_own(tmp_path, rig):
+    exported = with_first_view(SPLATS, own := rig(TILT))
+    write_cameras(tmp_path, own, np.zeros(3))
+    assert_same_poses(find_cameras(tmp_path / "scene.spz", exported), own)
+    zoomed = [replace(camera, K=camera.K * [[1.2], [1.2], [1]]) for camera in own]
+    for others in rig(np.eye(3)), shifted(own, [1e5, 0, 0]), zoomed:
+        write_cameras(tmp_path, others, np.zeros(3))
+        assert find_cameras(tmp_path / "scene.spz", exported) == []
 
 
 def test_a_levelled_file_takes_no_cameras(tiny_run, tiny_dataset):

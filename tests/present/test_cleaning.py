@@ -9,6 +9,7 @@ from splat_densify.data.splats.reading import read_splats
 from splat_densify.present.cameras import find_cameras, find_photos
 from splat_densify.present.framing import frame
 from splat_densify.train.evaluation import evaluate
+from splat_densify.train.start.alignment import frame_mismatch
 from tests.present.rigs import balls
 
 PLANTED = 6
@@ -41,6 +42,14 @@ def test_fog_goes_and_the_surfaces_stay(cli, tiny_run, foggy, tmp_path):
     photos = find_photos(tiny_run, sound)
     sound, fogged, cleaned = (evaluate(splats, photos)["psnr"] for splats in (sound, fogged, cleaned))
     assert cleaned > sound - 0.05 > fogged + 0.2
+
+
+def test_a_large_file_is_in_its_frame_although_its_largest_gaussians_show_nothing(tiny_run):
+    splats = read_splats(tiny_run).with_sh_degree(0)
+    view, photos = frame(splats, find_cameras(tiny_run, splats)), find_photos(tiny_run, splats)
+    sky = balls(np.tile(view.eye + 1000 * view.distance * view.up, (210_000, 1)), radius=view.distance)
+    assert frame_mismatch(Splats.joined(len(splats) + len(sky), [splats, sky]), photos) is None
+    assert "another frame" in frame_mismatch(sky, photos)
 
 
 def test_a_file_from_elsewhere_is_cleaned_levelled_and_cropped_at_once(cli, foggy, tiny_dataset, tmp_path):

@@ -49,6 +49,8 @@ def test_overwrites_only_when_asked(tmp_path):
         (["splats.ply", "out.sog", "--max-mb=0.001"], "allows 1.0 kB, but .sog takes"),
         (["splats.ply", "out.sog", "--spz-axes=rdf"], "give --source-axes"),
         (["splats.ply", "out.spz", "--source-axes=rdf"], "is not an SPZ"),
+        (["splats.ply", "out.html", "--keep-location"], "no location"),
+        (["splats.ply", "out.sog", "--keep-location", "--level"], "no location"),
         (["none.ply", "out.spz"], "Cannot read none.ply"),
         (["splats.ply", "folder.spz", "--overwrite"], "is a folder"),
         (["plain.compressed.ply", "plain.compressed.ply", "--overwrite"], "is the input"),

@@ -8,6 +8,8 @@ from scipy.spatial import KDTree
 
 from splat_densify.data.splats.export import ENCODERS, export_splats, export_with
 from splat_densify.data.splats.harmonics import higher_basis
+from splat_densify.data.splats.horizon import within_horizon
+from splat_densify.data.splats.losses import Losses
 from splat_densify.data.splats.ply import read_ply
 from splat_densify.data.splats.reading import read_splats
 from splat_densify.data.splats.spz import encode_spz
@@ -73,18 +75,39 @@ def test_what_is_out_of_range_is_clipped_and_named(tmp_path, ending):
 
 
 @pytest.mark.parametrize("size", [1e-3, 1, 1e5])
-def test_spz_fits_its_fixed_point_to_the_scene_and_drops_only_strays(tmp_path, size):
+def test_spz_fits_its_fixed_point_to_the_scene_whatever_its_strays(tmp_path, size):
     splats = random_splats(100)
     splats.means *= size
     splats.means[0, 0], splats.means[1, 0] = 1e12, -20 * size
     exported = export_splats(tmp_path / "out.spz", splats)
-    assert exported.dropped == {"too far out for 24-bit positions": 1}
+    assert exported.dropped == ({"too far out for 24-bit positions": 1} if size == 1e5 else {})
     decoded = READERS[".spz"](tmp_path / "out.spz")
     assert KDTree(decoded.means).query(splats.means[1:])[0].max() < 2e-4 * size
 
 
+@pytest.mark.parametrize("ending", [".sog", *ENDINGS])
+def test_far_strays_look_the_same_and_leave_viewers_a_box_that_they_can_sort_in(tmp_path, ending):
+    splats, path = random_splats(200, degree=0), tmp_path / f"out{ending}"
+    splats.means -= np.median(splats.means, axis=0)
+    splats.means[:2], splats.log_scales[:2] = [[0, 1e3, 0], [0, 1e9, 0]], np.log([[10], [2e7]])
+    assert "Moved 2 far" in export_splats(path, splats).notes[0]
+    decoded = read_splats(path)
+    strays = decoded.select(np.argsort(decoded.means[:, 1])[-2:])
+    assert len(decoded) == 200 and 50 < np.abs(decoded.means).max() < 300
+    np.testing.assert_allclose(strays.means / strays.means[:, 1:2], [[0, 1, 0]] * 2, atol=0.003)
+    np.testing.assert_allclose(np.exp(strays.log_scales[:, 0]) / strays.means[:, 1], [0.01, 0.02], rtol=0.06)
+
+
+def test_scenery_stays_where_it_is_if_the_cameras_stood_far_from_a_small_subject(tmp_path):
+    splats = replace(random_splats(200, degree=0), viewpoint=(0, 0, -40, 0, 0, 0, 0.8, 0, -1, 0))
+    splats.means[0] = 0, 0, 1000
+    assert export_splats(tmp_path / "out.spz", splats).notes == ()
+
+
 def ten_strays(splats):
-    splats.means[:10] *= np.geomspace(30, 1e9, 10)[:, None]
+    factors = np.geomspace(30, 1e9, 10)[:, None]
+    splats.means[:10] *= factors
+    splats.log_scales[:10] += np.log(factors)
     return 10
 
 
@@ -103,7 +126,8 @@ def test_strays_cost_the_others_in_a_compressed_ply_no_precision(tmp_path, decod
     splats, path = random_splats(3072, degree=1), tmp_path / "out.compressed.ply"
     strays = spoil(splats)
     exported = export_splats(path, splats)
-    assert (exported.written, exported.notes, len(read_splats(path))) == (3072, (), 3072)
+    splats = within_horizon(splats, np.arange(3072), moves := Losses())
+    assert (exported.written, exported.notes, len(read_splats(path))) == (3072, moves.notes, 3072)
     decoded = decode(path)
     decoded = decoded.select(decoded.opacity_logits > -6)  # Other readers keep the invisible fillers.
     errors, nearest = KDTree(decoded.means).query(splats.means)

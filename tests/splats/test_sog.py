@@ -5,6 +5,7 @@ import zipfile
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -134,6 +135,27 @@ def test_strays_cost_the_others_no_precision(tmp_path):
     decoded, others = read_splats(path), splats.select(slice(3, None))
     assert decoded.drawable().all()
     assert_alike(decoded.select(KDTree(decoded.means).query(others.means)[1]), others)
+
+
+@pytest.mark.parametrize("coarseness", [1, 8])
+@pytest.mark.parametrize("sides", [(1, 1, 1), (1e-3, 1e-3, 1e-3), (30, 1, 0)])
+def test_the_declared_box_is_the_scenes_own(tmp_path, sides, coarseness):
+    splats, path = random_splats(300, degree=0), tmp_path / "out.sog"
+    splats.means *= sides
+    splats.log_scales[:] = np.log(0.1 * sides[0])  # so wide that far coarser steps would do
+    export_with(partial(encode_sog, coarseness=coarseness), path, splats)
+    with zipfile.ZipFile(path) as archive:
+        means = json.loads(archive.read("meta.json"))["means"]
+    ends = np.array([means["mins"], means["maxs"]])
+    box = np.sign(ends) * np.expm1(np.abs(ends))  # as PlayCanvas computes it
+    np.testing.assert_allclose(box, np.quantile(splats.means, (0, 1), axis=0), rtol=1e-6)
+    np.testing.assert_allclose(matched(read_splats(path), splats).means, splats.means, atol=0.05 * sides[0])
+
+
+def test_a_file_of_0_3_0_with_its_wide_box_reads_as_it_was_written():
+    splats = random_splats(12, degree=0)
+    decoded = matched(read_splats(Path(__file__).with_name("wide-0.3.0.sog")), splats)
+    np.testing.assert_allclose(decoded.means, splats.means, atol=0.005)
 
 
 def test_an_export_repeats_exactly(tmp_path):

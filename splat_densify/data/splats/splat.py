@@ -6,6 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from splat_densify.data.splats.arrays import Splats, block_slices
+from splat_densify.data.splats.horizon import within_horizon
 from splat_densify.data.splats.losses import Losses
 from splat_densify.data.splats.packing import (
     MAX_LOG_SCALE,
@@ -25,6 +26,7 @@ def encode_splat(file: BinaryIO, splats: Splats, rows: np.ndarray) -> Losses:
     """The most visible come first, since viewers draw while they load."""
     losses = Losses(remarks=_lost_marks(splats))
     losses.degree(splats, 0)
+    splats = within_horizon(splats, rows, losses)
     volumes = splats.log_scales[rows].clip(-MAX_LOG_SCALE, MAX_LOG_SCALE).sum(axis=1)
     order = np.argsort(np.logaddexp(0, -splats.opacity_logits[rows]) - volumes, kind="stable")
     for block in splats.with_sh_degree(0).blocks(rows[order]):

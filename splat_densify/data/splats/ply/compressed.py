@@ -10,6 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from splat_densify.data.splats.arrays import Splats, block_slices
+from splat_densify.data.splats.horizon import within_horizon
 from splat_densify.data.splats.losses import Losses
 from splat_densify.data.splats.packing import (
     CHUNK,
@@ -45,6 +46,7 @@ _VECTOR_BITS, _ROTATION_BITS, _COLOR_BITS = (11, 10, 11), (10, 10, 10), (8, 8, 8
 
 def encode_compressed_ply(file: BinaryIO, splats: Splats, rows: np.ndarray) -> Losses:
     losses = Losses()
+    splats = within_horizon(splats, rows, losses)
     degree, (rows, fillers) = losses.degree(splats, 3), chunked(splats, rows)
     coder = ShCoder(splats.select(rows[:: len(rows) // 50_000 + 1]).with_sh_degree(degree).shN)
     elements = (

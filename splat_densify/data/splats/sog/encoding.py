@@ -17,7 +17,7 @@ from splat_densify.data.splats.sog.bundle import META, add_file, add_picture
 from splat_densify.data.splats.sog.codebook import codebook, indices
 from splat_densify.data.splats.sog.decoding import FIRST_MODE, PALETTE_ROW
 from splat_densify.data.splats.sog.palette import LARGEST_PALETTE, find_palette
-from splat_densify.data.splats.sog.positions import morton_order, to_codes, within_horizon
+from splat_densify.data.splats.sog.positions import morton_order, to_codes, within_reach
 
 # The steps at a coarseness of 1. That of positions is a share of a small Gaussian's width.
 _POSITION_STEP, _SCALE_STEP, _COLOR_STEP, _SH_STEP = 0.15, 1 / 16, 1 / 40, 1 / 64
@@ -35,7 +35,7 @@ def encode_sog(
     if splats.offset.any():
         offset = tuple(splats.offset.tolist())
         losses.remarks.append(f"Other tools do not read the offset in a SOG: add {offset} to its positions.")
-    plain = within_horizon(splats.with_sh_degree(0).select(rows), losses)
+    plain = within_reach(splats.with_sh_degree(0).select(rows), losses)
     codes, low, high = to_codes(plain, coarseness * _POSITION_STEP)
     order = morton_order(codes)
     rows, plain, codes = rows[order], plain.select(order), codes[order]

@@ -9,6 +9,7 @@ import numpy as np
 from splat_densify.data.splats.arrays import Splats, block_slices
 from splat_densify.data.splats.comments import comments_for, with_comments
 from splat_densify.data.splats.harmonics import turning
+from splat_densify.data.splats.horizon import within_horizon
 from splat_densify.data.splats.losses import Losses
 from splat_densify.data.splats.moving import moved
 from splat_densify.data.splats.packing import (
@@ -44,8 +45,9 @@ def encode_spz(file: BinaryIO, splats: Splats, rows: np.ndarray, axes: SpzAxes =
     if splats.offset.any():
         offset = tuple(splats.offset.tolist())
         losses.remarks.append(f"Other tools do not read the offset in an SPZ: add {offset} to its positions.")
+    splats = within_horizon(splats, rows, losses)
     reach = np.abs(splats.means[rows]).max(axis=1).astype(np.float64)
-    fraction_bits = _fraction_bits(reach)
+    fraction_bits = min(max(23 - math.frexp(reach.max() * 1.001)[1], 0), 23)  # the most that hold them all
     fits = reach * 2**fraction_bits < 2**23 - 1
     losses.dropped["too far out for 24-bit positions"] = int((~fits).sum())
     if fits.any():
@@ -106,9 +108,3 @@ def _decode(contents: Contents, rows: slice, axes: str) -> Splats:
         shN=(rest.reshape(len(rest), higher, 3) / np.float32(128) - 1) * sh_signs[:higher],
         antialiased=header.antialiased,
     )
-
-
-def _fraction_bits(reach: np.ndarray) -> int:
-    """The most fraction bits that still hold the positions. Far strays are given up to keep precision."""
-    needed = min(reach.max(), 256 * np.quantile(reach, 0.9) or math.inf)
-    return min(max(23 - math.frexp(needed * 1.001)[1], 0), 23)
