@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from splat_densify.data.run_cameras import write_cameras
 from splat_densify.data.splats.ply import write_ply
-from splat_densify.present.cameras import write_cameras
 from tests.present.rigs import BLUE, GREEN, RED, TILT, balls, orbit
 from tests.present.screens import HIDE_NOTICES, gesture, screen, screenshot, wait_for, wait_until
 from tests.splats.splat_samples import random_splats
@@ -21,6 +21,16 @@ FIREFOX_SETTINGS = {
     "network.dns.disabled": True,
     "network.proxy.type": 0,
 }
+HEADING = "return (window.__viserMutable.cameraControl.getSpherical().theta * 180) / Math.PI"
+DRAG_WITHIN_A_FRAME = """
+const send = (type, clientX, buttons) => {
+  const pointer = { pointerId: 1, pointerType: "mouse", clientX, clientY: 120, buttons, bubbles: true };
+  window.__viserMutable.canvas.dispatchEvent(new PointerEvent(type, pointer));
+};
+send("pointerdown", 100, 1);
+for (const x of [110, 120, 130]) send("pointermove", x, 1);
+send("pointerup", 130, 0);
+"""
 HIDE_LABELS = """
 const style = document.head.appendChild(document.createElement("style"));
 style.textContent = "body * { visibility: hidden !important } canvas { visibility: visible !important }";
@@ -67,7 +77,7 @@ def page(cli, tmp_path):
     return export
 
 
-def test_it_opens_offline_and_shows_what_we_render(any_browser, cli, page, tmp_path):
+def test_it_opens_offline_shows_what_we_render_and_follows_a_quick_drag(any_browser, cli, page, tmp_path):
     browser = any_browser
     splats = replace(random_splats(150, degree=0), background=(230, 240, 255))
     splats.means *= 0.4
@@ -82,6 +92,9 @@ def test_it_opens_offline_and_shows_what_we_render(any_browser, cli, page, tmp_p
         wait_until(browser, lambda: browser.title == f"{NAME} · splat-densify")
         browser.execute_script(HIDE_LABELS)
         wait_until(browser, lambda: -10 * np.log10(np.mean((screenshot(browser) - ours) ** 2)) > 35)
+        before = browser.execute_script(HEADING)
+        browser.execute_script(DRAG_WITHIN_A_FRAME)
+        assert before - browser.execute_script(HEADING) == pytest.approx(45)  # a turn for 240 pixels
     fetched = browser.execute_script("return performance.getEntriesByType('resource').map(e => e.name)")
     assert [name for name in fetched if not name.startswith(("blob:", "data:"))] == []
     log = [] if browser.name == "firefox" else browser.get_log("browser")  # Only Chromium hands it out.
@@ -104,11 +117,10 @@ def test_it_stands_upright_orbits_and_resets(any_browser, page, pointer):
         red, green, blue = wait_for(browser, RED, GREEN, BLUE)
         assert abs(green[0] - red[0]) < 5 and green[1] < red[1] - 40 and abs(blue[1] - red[1]) < 5
 
-        def orbited():
-            gesture(browser, pointer, [(150, 300), (200, 300)])
-            return any(wait_for(browser, BLUE)[0][1] > blue[1] + 10 for _ in range(30))
-
-        wait_until(browser, orbited)  # on a busy machine, a browser can miss a whole drag
+        before = browser.execute_script(HEADING)
+        gesture(browser, pointer, [(150, 300), (200, 300)])
+        wait_until(browser, lambda: wait_for(browser, BLUE)[0][1] > blue[1] + 10)
+        assert before - browser.execute_script(HEADING) == pytest.approx(45, abs=1)  # a turn for 400 pixels
         buttons[0].click()
         wait_until(browser, lambda: np.abs(wait_for(browser, BLUE)[0] - blue).max() < 2)
 

@@ -31,4 +31,9 @@ async (wide, tall) => {
   }
   const pinch = (event) => product && gap(event) && controls.dollyTo(product / gap(event), false);
   canvas.addEventListener("touchmove", pinch, options);
+
+  // viser's controls take one move of the pointer for each frame that is drawn, and forget those that come between
+  // the last frame and the release. Where frames are slow, that is most of a quick drag.
+  const takeMove = (event) => event.buttons && (controls._dragNeedsUpdate = true);
+  addEventListener("pointermove", takeMove, { ...options, capture: true });
 }
