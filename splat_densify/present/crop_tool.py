@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -26,6 +27,8 @@ _SHOWN_WHILE_DRAGGING = 100_000
 _CORNERS = np.array(list(product((0, 1), repeat=3)))
 _EDGES = np.array([(a, b) for a in _CORNERS for b in _CORNERS if (b >= a).all() and (b - a).sum() == 1])
 _FAR = 100 * DISTANCE  # where an open side is drawn
+_ROUNDING = 1e-3  # of a flag's numbers, as a share of the longest side
+_FAULT = '<p style="margin: 0 12px 12px; color: #ff8787; font-size: 13px">{} The box has not changed.</p>'
 
 
 class CropTool:
@@ -43,7 +46,11 @@ class CropTool:
         self._zoom = DISTANCE / framing.distance
         self._busy = threading.Lock()
         self._axes, self._origin = np.eye(3), np.zeros(3)  # of the box's coordinates, in those of `splats`
+        self._levelled = False  # whether those coordinates are the level ones
         self._corners = np.zeros((0, 3))  # the low and the high one, once the box has been asked for
+        self._automatic = True  # until a side is dragged or typed
+        self._before_turning: np.ndarray | None = None  # the corners to return to if Level is switched back
+        self._crop = ""  # the flag; the picture goes by its numbers, so that `export` keeps the same
 
         self._on = server.gui.add_checkbox("Crop", False, hint="Show a box, and hide what lies outside it.")
         self._level = server.gui.add_checkbox(
@@ -52,6 +59,7 @@ class CropTool:
         self._text = server.gui.add_text(
             "Flags", "", multiline=True, visible=False, hint="Copy them to `export`. You can type here too."
         )
+        self._fault = server.gui.add_html("")
         self._frame = server.scene.add_frame("/crop", show_axes=False, visible=False)
         self._edges = server.scene.add_line_segments(
             "/crop/edges", np.zeros((12, 2, 3)), (255, 200, 0), thickness=2, thickness_units="screen"
@@ -72,30 +80,44 @@ class CropTool:
             )
             handle.on_update(partial(self._dragged, side, axis))
         self._on.on_update(self._switched)
-        self._level.on_update(self._levelled)
+        self._level.on_update(self._turned)
         self._text.on_update(self._typed)
 
     @property
     def flags(self) -> str:
         """Empty while the box is off."""
-        return "--level " * self._level.value + self._box().flag() if self._on.value else ""
-
-    def _box(self) -> Box:
-        return Box(np.eye(3), self._corners.min(axis=0), self._corners.max(axis=0))
+        return "--level " * self._levelled + self._crop if self._on.value else ""
 
     def _switched(self, event: GuiEvent) -> None:
         with self._busy:
             if not len(self._corners):
-                self._start_box()
+                self._use_coordinates(self._level.value)
+                self._find_box()
                 if event.client:
                     self._step_back(event.client.camera)
-            self._frame.visible = self._text.visible = self._on.value
+            self._frame.visible = self._text.visible = self._fault.visible = self._on.value
             self._level.visible = self._on.value and bool(self._cameras)
             self._refresh()
 
-    def _levelled(self, _: GuiEvent) -> None:
+    def _turned(self, event: GuiEvent) -> None:
+        """A box that the user has set becomes the smallest in the other axes that holds the same."""
+        if event.client is None:  # our own change
+            return
         with self._busy:
-            self._start_box()
+            if self._level.value == self._levelled or not self._crop:
+                return
+            kept = self._splats.means[self._rows()]
+            self._use_coordinates(self._level.value)
+            if self._automatic:
+                self._find_box()
+            elif self._before_turning is not None:
+                self._corners, self._before_turning = self._before_turning, None
+            else:
+                self._before_turning = self._corners
+                if len(local := (kept - self._origin) @ self._axes.T):
+                    margin = _ROUNDING * (np.ptp(local, axis=0).max() or 1)
+                    self._corners = np.array([local.min(axis=0) - margin, local.max(axis=0) + margin])
+            self._retype()
             self._refresh()
 
     def _dragged(self, side: int, axis: int, event: TransformControlsEvent) -> None:
@@ -103,34 +125,62 @@ class CropTool:
         last = event.phase == "end"
         if self._busy.acquire(blocking=last):
             try:
+                self._automatic, self._before_turning = False, None
                 self._corners[side, axis] = event.target.position[axis] / self._zoom
                 if last:
                     self._corners.sort(axis=0)
+                self._retype()
                 self._refresh(held=None if last else (side, axis))
             finally:
                 self._busy.release()
 
     def _typed(self, event: GuiEvent) -> None:
+        """The text means what it would to `export`. Level follows it."""
         if event.client is None:  # our own change
             return
-        try:
-            box = Box.typed(self._text.value.rpartition("crop")[2].lstrip("= "))
-        except InputError:  # Half typed.
-            return
         with self._busy:
-            self._corners = np.array([box.low, box.high])
-            self._refresh(retype=False)
+            try:
+                level, box = self._read(self._text.value)
+            except InputError as error:
+                self._fault.content = _FAULT.format(error)  # None of the typed text is in it.
+                return
+            self._use_coordinates(level)
+            self._level.value, self._before_turning = level, None
+            if box is None:
+                self._find_box()
+            else:
+                self._automatic, self._corners, self._fault.content = False, np.array([box.low, box.high]), ""
+                self._crop = "--crop=" + ",".join(f"{value:.15g}" for value in self._corners.flat)
+            self._refresh()
 
-    def _start_box(self) -> None:
-        self._axes, self._origin = np.eye(3), np.zeros(3)
-        if self._level.value:
+    def _read(self, text: str) -> tuple[bool, Box | None]:
+        """Whether to level, and the box. None stands for the automatic one."""
+        rest, level = re.subn(r"(?<!\S)--level(?!\S)", " ", text)
+        corners = re.sub(r"^\s*--crop[=\s]", "", rest).strip().strip("'\"")
+        if level and not (self._cameras or self._splats.levelled):
+            raise InputError("--level needs cameras. Start `view` with --dataset.")
+        try:
+            return bool(level and self._cameras), None if corners == "auto" else Box.typed(corners)
+        except InputError:
+            raise InputError("Give --crop=X0,Y0,Z0,X1,Y1,Z1 or auto, and no flag but --level.") from None
+
+    def _retype(self) -> None:
+        self._crop = Box(np.eye(3), self._corners.min(axis=0), self._corners.max(axis=0)).flag()
+        self._text.value, self._fault.content = self.flags, ""  # type: ignore[misc]  # mypy misses the setter
+
+    def _use_coordinates(self, level: bool) -> None:
+        self._levelled, self._axes, self._origin = level, np.eye(3), np.zeros(3)
+        if level:
             self._axes = level_axes(up_direction(self._cameras), self._cameras)
             self._origin = level_origin(self._cameras) - self._splats.offset
-        box = subject_box(self._splats, self._cameras, self._axes)
-        self._corners = np.array([box.low, box.high]) - self._axes @ self._origin
         upright = self._framing.upright()
         self._frame.wxyz = np.roll(Rotation.from_matrix(upright @ self._axes.T).as_quat(), 1)
         self._frame.position = upright @ (self._origin - self._framing.target) * self._zoom
+
+    def _find_box(self) -> None:
+        box = subject_box(self._splats, self._cameras, self._axes)
+        self._automatic, self._corners = True, np.array([box.low, box.high]) - self._axes @ self._origin
+        self._retype()
 
     def _step_back(self, camera: CameraHandle) -> None:
         """Until the arrows are in sight. The photos were often taken from within the box."""
@@ -142,7 +192,7 @@ class CropTool:
             target = camera.look_at  # Setting the position moves it too.
             camera.position, camera.look_at = target + scale * away, target
 
-    def _refresh(self, held: tuple[int, int] | None = None, retype: bool = True) -> None:
+    def _refresh(self, held: tuple[int, int] | None = None) -> None:
         if not self._on.value:
             return self._show(np.arange(len(self._splats)), "")
         middle = self._axes @ (self._framing.target - self._origin) * self._zoom
@@ -151,10 +201,10 @@ class CropTool:
         for (side, axis), handle in self._handles.items():
             if (side, axis) != held:
                 handle.position = np.where(np.arange(3) == axis, drawn[side], drawn.mean(axis=0))
-        box, shift = self._box(), self._axes @ self._origin
-        if retype:
-            self._text.value = self.flags  # type: ignore[misc]  # mypy misses the setter
-            box = Box.typed(box.flag().partition("=")[2])  # as rounded, so that `export` keeps the same
-        rows = np.flatnonzero(Box(self._axes, box.low + shift, box.high + shift).holds(self._splats))
+        rows = self._rows()
         stride = len(rows) // _SHOWN_WHILE_DRAGGING + 1 if held else 1
         self._show(rows[::stride], f", {len(rows):,} in the box")
+
+    def _rows(self) -> np.ndarray:
+        box, shift = Box.typed(self._crop.partition("=")[2]), self._axes @ self._origin
+        return np.flatnonzero(Box(self._axes, box.low + shift, box.high + shift).holds(self._splats))
