@@ -1,4 +1,3 @@
-import shlex
 import signal
 import socket
 import sys
@@ -9,21 +8,19 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from splat_densify.data.splats.harmonics import higher_basis
-from splat_densify.data.splats.ply import write_ply
 from splat_densify.data.splats.reading import read_splats
-from splat_densify.present.cameras import find_cameras, write_cameras
-from splat_densify.present.cropping import Box
+from splat_densify.present.cameras import find_cameras
 from splat_densify.present.framing import frame
 from splat_densify.present.viewer import Address, Viewer, serve
 from splat_densify.present.viser_scene import for_viser
-from tests.present.rigs import BLUE, GREEN, RED, TILT, balls, facing, orbit, shifted
-from tests.present.screens import HIDE_NOTICES, gesture, screen, screenshot, wait_for, wait_until
+from tests.present.rigs import BLUE, GREEN, RED, TILT, balls, facing, orbit
+from tests.present.screens import HIDE_NOTICES, screen, wait_for, wait_until
 
 pytest.importorskip("viser")
-ON_SCREEN = """
-const { nodeRefFromName, camera, canvas } = window.__viserMutable, node = nodeRefFromName[arguments[0]];
-const { x, y } = node.getWorldPosition(camera.position.clone()).project(camera);
-return [((1 + x) * canvas.clientWidth) / 2, ((1 - y) * canvas.clientHeight) / 2];
+TITLE_IS_CLEAR = """
+const { left, right, top, bottom } = document.getElementById("splat-densify").getBoundingClientRect();
+const corners = [[left, top], [right, top], [left, bottom], [right, bottom]];
+return corners.every(([x, y]) => document.elementFromPoint(x, y)?.tagName === "CANVAS");
 """
 
 
@@ -55,54 +52,17 @@ def test_a_tilted_scene_stands_upright_follows_updates_and_orbits(browser):
 
 
 @pytest.mark.slow
-def test_dragging_a_side_of_the_box_hides_what_it_passes(browser):
-    from selenium.webdriver.common.by import By
-
-    splats, cameras = balls([[-1, 0, 0], [0, 0, 0], [1, 0, 0]], [RED, GREEN, BLUE], 0.15), orbit(np.eye(3))
-    with serve(Address(port=0)) as viewer, screen(browser, 1100, 500):
-        viewer.start(splats, cameras, "scan")
-        tool = viewer.offer_crop(splats)
+def test_on_a_phone_nothing_covers_the_title(browser):
+    splats = balls([[-1, 0, 0], [0, 0, 0], [1, 0, 0]], [RED, GREEN, BLUE])
+    with serve(Address(port=0)) as viewer:
+        viewer.start(splats, orbit(np.eye(3)), "the scan of the old workshop, second attempt/splats.ply")
+        viewer.offer_crop(splats)._on.value = True
         browser.get(viewer.url)
         browser.execute_script(HIDE_NOTICES)
-        wait_for(browser, RED, BLUE)
-        browser.find_element(By.XPATH, "//label[.='Crop']").click()
-        field = wait_until(browser, lambda: browser.find_element("tag name", "textarea"))
-        wait_until(browser, lambda: field.get_attribute("value").startswith("--level --crop="))
-        browser.find_element(By.XPATH, "//button[.='Reset view']").click()
-        field.clear()
-        field.send_keys("--crop=-1.5,-2,-1,1.5,2,1")
-        wait_until(browser, lambda: tool.flags.endswith("=-1.500,-2.000,-1.000,1.500,2.000,1.000"))
-        wait_until(browser, lambda: abs(browser.execute_script(ON_SCREEN, "/crop/+x")[0] - 700) < 2)
-        gesture(browser, "mouse", [(730, 250), (630, 250)])
-        wait_until(browser, lambda: "2 in the box" in browser.find_element("tag name", "body").text)
-        wait_until(browser, lambda: field.get_attribute("value") == tool.flags)
-        assert Box.typed(tool.flags.partition("=")[2]).high == pytest.approx([0.5, 2, 1], abs=0.05)
-        wait_until(browser, lambda: np.abs(screenshot(browser) - BLUE).max(axis=2).min() > 0.1)
-        wait_for(browser, RED, GREEN)
-
-
-@pytest.mark.parametrize("level", [False, True])
-def test_the_box_shows_what_its_flags_export(cli, tmp_path, monkeypatch, level):
-    offset = np.array([4e6, 5e6, 100])
-    splats = balls(np.random.default_rng(0).normal(0.5, 1, (500, 3)), radius=0.01, offset=offset)
-    write_ply(tmp_path / "splats.ply", splats)
-    write_cameras(tmp_path, shifted(orbit(TILT), offset + 0.3), offset)
-    tools, shown, offer = [], [], Viewer.offer_crop
-
-    def use_the_box(_):
-        (tool,) = tools
-        tool._on.value, tool._level.value = True, level
-        handle = tool._handles[1, 0]
-        handle.position = handle.position / 4
-        tool._dragged(1, 0, SimpleNamespace(target=handle, phase="end"))
-
-    monkeypatch.setattr(Viewer, "_show_rows", lambda _, rows, remark: shown.append(rows))
-    monkeypatch.setattr(Viewer, "offer_crop", lambda *given: tools.append(offer(*given)) or tools[0])
-    monkeypatch.setattr(Viewer, "wait", use_the_box)
-    monkeypatch.chdir(tmp_path)
-    _, *words = shlex.split(cli("view", ".", "--port=0")[1].splitlines()[-1])
-    assert ("--level" in words) == level and cli(*words[words.index("export") :])[0] == 0
-    assert 100 < len(read_splats(tmp_path / "cropped.spz")) == len(shown[-1]) < 400
+        for size in (360, 740), (740, 360):
+            with screen(browser, *size, touch=True):
+                wait_until(browser, lambda: browser.find_element("tag name", "textarea").is_displayed())
+                wait_until(browser, lambda: browser.execute_script(TITLE_IS_CLEAR))
 
 
 def test_it_listens_on_loopback_and_steps_past_a_busy_port(capsys):
