@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -69,12 +70,12 @@ def run(
     cameras = find_cameras(splats, gaussians, dataset)
     shape = usual_size(cameras) if cameras else gaussians.photo_size or _USUAL_SIZE
     usual = min(max(*shape, _SHORTEST), _USUAL_SIZE[0]) if cameras else _USUAL_SIZE[0]
-    framing, (width, height) = frame(gaussians, cameras), _frame_size(shape, sides or (usual,))
-    tour = (
-        None
-        if orbit or not cameras
-        else camera_path.tour(cameras, gaussians.offset, framing.distance, frames)
-    )
+    width, height = _frame_size(shape, sides or (usual,))
+    if orbit or not cameras:
+        framing, tour = frame(gaussians, cameras), None
+    else:  # from where the photos were taken, whatever view the file records
+        framing = frame(replace(gaussians, viewpoint=()), cameras)
+        tour = camera_path.tour(cameras, gaussians.offset, framing.distance, frames)
     framing, path = close_up_along(gaussians, framing, tour or camera_path.orbit(framing, frames))
 
     from splat_densify.kernels.threads import reserve_cores
@@ -86,7 +87,8 @@ def run(
     say(f"Rendering {count:,} frames of {width} by {height} pixels, {route}. {reason}")
     with open_display() as display, reserve_cores() if chosen.type == "cpu" else nullcontext():
         film = Film(gaussians, Shot(framing, path, width, height, behind), chosen)
-        written = write_film(out, _with_progress(film.depths() if depth else film.colors(), count, display))
+        pictures = _with_progress(film.depths() if depth else film.colors(), count, display)
+        written = write_film(out, pictures, overwrite=overwrite)
     say(f"Wrote {out}: {count:,} frames in {file_size(written)}.")
 
 

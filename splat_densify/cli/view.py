@@ -20,7 +20,7 @@ def run(
 
     Args:
         splats: A run's folder, or a .ply, .sog, .spz or .splat file from any trainer.
-        dataset: Its cameras give the first view and say what is up. Default: those of the run.
+        dataset: Its cameras say what is up and what was captured. Default: those of the run.
     """
     from splat_densify.present.cameras import find_cameras
     from splat_densify.present.opening import open_splats, scene_name

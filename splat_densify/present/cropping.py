@@ -9,7 +9,7 @@ import numpy as np
 from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
 from splat_densify.present.framing import depth_ahead, frame, sample_positions
-from splat_densify.present.levelling import level_at, level_axes
+from splat_densify.present.levelling import level_axes
 from splat_densify.train.frame import evenly_spaced, in_view
 from splat_densify.values import box_corners
 
@@ -64,12 +64,6 @@ def subject_box(splats: Splats, cameras: Sequence[Camera], axes: np.ndarray | No
     low, high = np.quantile(points[captured] @ axes.T, (_STRAYS, 1 - _STRAYS), axis=0)
     margin = _MARGIN * (high - low).max()
     return Box(axes, low - margin, high + margin)
-
-
-def level(splats: Splats, cameras: Sequence[Camera], box: Box) -> tuple[Splats, list[Camera], Box]:
-    """All three in the axes of `box`, with its centre as the origin. The units stay."""
-    half = (box.high - box.low) / 2
-    return *level_at(splats, cameras, box.axes, box.center + splats.offset), Box(np.eye(3), -half, half)
 
 
 def _captured(points: np.ndarray, cameras: Sequence[Camera], offset: np.ndarray) -> np.ndarray:

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from matplotlib import colormaps
 
+from splat_densify.data.run_cameras import centred_lens, posed
 from splat_densify.data.splats import Splats
 from splat_densify.present.camera_path import CameraPath
-from splat_densify.present.cameras import centred_lens, posed
 from splat_densify.present.framing import Framing
 from splat_densify.train.config.background import Color
 from splat_densify.train.frame import Frame, evenly_spaced

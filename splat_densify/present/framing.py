@@ -9,9 +9,9 @@ import numpy as np
 from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
 from splat_densify.train.frame import aim_of
-from splat_densify.train.frame import in_view as in_view  # where releases have it
 
 USUAL_UP = np.array([0.0, -1.0, 0.0])  # COLMAP starts from a photo's own frame, whose y points down.
+_SAME_UP = 0.99
 _SHRINKING_SHARES = (0.7, 0.5, 0.35, 0.25, 0.25)
 
 
@@ -48,8 +48,12 @@ class Framing:
 
 
 def frame(splats: Splats, cameras: Sequence[Camera]) -> Framing:
-    """The view of one of `cameras`, or the one that the file records, or else one of its dense middle."""
-    if view := splats.first_view or (() if cameras else splats.viewpoint):
+    """The view that the file records, or that of one of `cameras`, or else one of its dense middle.
+
+    A view that was recorded without cameras may be tilted, and then gives way to them.
+    """
+    view = splats.first_view or splats.viewpoint
+    if view and (splats.levelled or not cameras or up_direction(cameras) @ view[7:] > _SAME_UP):
         width, height = splats.photo_size or (1, 1)
         up = np.array(view[7:] or USUAL_UP)
         return Framing(up, np.array(view[:3]), np.array(view[3:6]), view[6], width / height)
@@ -78,9 +82,15 @@ def with_first_view(splats: Splats, cameras: Sequence[Camera]) -> Splats:
     """`splats` with the view that `cameras` give, so that their file opens well without them."""
     if splats.levelled or not cameras:
         return splats
-    view = frame(splats, cameras)
-    viewpoint = *view.eye.tolist(), *view.target.tolist(), view.field_of_view, *view.up.tolist()
-    return replace(splats, viewpoint=viewpoint, photo_size=usual_size(cameras))
+    return recording(replace(splats, photo_size=usual_size(cameras)), frame(splats, cameras))
+
+
+def recording(splats: Splats, framing: Framing) -> Splats:
+    """`splats` with `framing` as their first view. Its shape is that of their photos."""
+    view = *framing.eye.tolist(), *framing.target.tolist(), framing.field_of_view
+    if splats.levelled:
+        return replace(splats, first_view=view)
+    return replace(splats, viewpoint=(*view, *framing.up.tolist()))
 
 
 def usual_size(cameras: Sequence[Camera]) -> tuple[int, int]:

@@ -11,7 +11,7 @@ import numpy as np
 from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
 from splat_densify.data.splats.moving import moved
-from splat_densify.present.cameras import posed
+from splat_densify.present.cameras import moved_cameras
 from splat_densify.present.framing import frame, meeting_point, up_direction, usual_size
 
 _ONE_WAY = 0.5  # Cameras face one way if the level part of their mean direction is this long.
@@ -54,7 +54,4 @@ def level_at(
         viewpoint=(),
         photo_size=usual_size(cameras) if cameras else splats.photo_size,
     )
-    return upright, [
-        replace(c, world_to_camera=posed(c.world_to_camera[:3, :3] @ axes.T, axes @ (c.center - origin)))
-        for c in cameras
-    ]
+    return upright, moved_cameras(cameras, axes, origin)

@@ -10,7 +10,7 @@ from splat_densify.data.splats import Splats
 from splat_densify.data.splats.losses import Losses
 from splat_densify.present.camera_path import orbit
 from splat_densify.present.closeup import close_up
-from splat_densify.present.framing import frame
+from splat_densify.present.framing import USUAL_UP, frame
 from splat_densify.present.report.markup import Markup, picture, tag
 from splat_densify.present.viewer import Address, read_script, serve
 
@@ -25,7 +25,7 @@ def encode_page(
         losses.remarks.append("The page shows each Gaussian in one colour, so reflections do not move.")
     if splats.antialiased:
         losses.remarks.append("The page has no anti-aliased mode, so fine detail will differ.")
-    if not (cameras or splats.levelled or splats.viewpoint):
+    if not (cameras or splats.levelled) and splats.viewpoint[7:] in ((), tuple(USUAL_UP)):
         losses.remarks.append(
             "Without cameras, the page starts from outside and may be tilted. Give --dataset."
         )

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from splat_densify.data.dataset import Camera
+from splat_densify.data.run_cameras import posed
 from splat_densify.data.splats import Splats
-from splat_densify.present.cameras import posed
 
 RED, GREEN, BLUE = np.eye(3)
 TILT = Rotation.from_rotvec([0.9, -0.4, 2.0]).as_matrix()

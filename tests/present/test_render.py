@@ -7,9 +7,9 @@ import pytest
 from PIL import Image, ImageSequence
 from scipy.spatial.transform import Rotation
 
+from splat_densify.data.run_cameras import write_cameras
 from splat_densify.data.splats.ply import write_ply
 from splat_densify.present import camera_path
-from splat_densify.present.cameras import write_cameras
 from splat_densify.present.closeup import close_up
 from splat_densify.present.film_files import write_film
 from splat_densify.present.framing import frame
