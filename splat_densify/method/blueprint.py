@@ -4,33 +4,35 @@ import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from numbers import Integral
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.optim import Adam, Optimizer
-from torch.optim.lr_scheduler import ExponentialLR, LRScheduler
 
 from splat_densify.choices import OptimizerName, ScheduleName
-from splat_densify.errors import InputError
 from splat_densify.method.tuning import MethodTuning
-from splat_densify.optim import ExponentialResettingLR, RMSprop, TailAverage, TriangularLR
+from splat_densify.optim import RMSprop, TailAverage
 from splat_densify.optim.rmsprop import DRIFT_ALPHA
+from splat_densify.optim.schedules import resetting_share, triangle
+from splat_densify.values import PositiveInt, hints_of, typed, typed_table
 
 _T = TypeVar("_T", bound="Blueprint")
 _DRIFTING = ("means", "scales", "quats", "opacities")  # colours gain nothing for the memory
 
 
 class Rounds(NamedTuple):
-    """gsplat's schedule, in updates: a round follows each multiple of `every` between `start` and `stop`."""
+    """gsplat's schedule: a round follows each multiple of `every` between `start` and `stop`.
+
+    As in gsplat, these numbers count the updates from 0.
+    """
 
     start: int
     stop: int
     every: int
 
-    def due(self, update: int) -> bool:
-        return self.start < update < self.stop and update % self.every == 0
+    def due(self, step: int) -> bool:
+        return self.start < step < self.stop and step % self.every == 0
 
     @property
     def first(self) -> int:
@@ -52,17 +54,17 @@ class Blueprint:
         optimizer: OptimizerName = "rmsprop",
         schedule: ScheduleName = "resetting",
     ) -> None:
-        for name, count in (("updates", updates), ("views_per_step", views_per_step)):
-            if not isinstance(count, Integral) or count < 1:
-                raise InputError(f"{name} must be a positive whole number, but is {count!r}.")
-        for choice, names in ((optimizer, get_args(OptimizerName)), (schedule, get_args(ScheduleName))):
-            if choice not in names:
-                raise InputError(f"{choice!r} is not one of {', '.join(names)}.")
-        self.updates, self.views_per_step = int(updates), int(views_per_step)
-        self.optimizer, self.schedule = optimizer, schedule
-        self._chosen = vars(tuning) if isinstance(tuning, MethodTuning) else dict(tuning or {})
-        if not isinstance(tuning, MethodTuning):
-            tuning = _changed(MethodTuning.for_length(self.updates * self.views_per_step), tuning or {})
+        self.updates: int = typed(updates, PositiveInt, "updates")
+        self.views_per_step: int = typed(views_per_step, PositiveInt, "views_per_step")
+        self.optimizer: OptimizerName = typed(optimizer, OptimizerName, "optimizer")
+        self.schedule: ScheduleName = typed(schedule, ScheduleName, "schedule")
+        if isinstance(tuning, MethodTuning):
+            self._chosen = vars(tuning)
+        else:
+            self._chosen = typed_table(tuning or {}, hints_of(MethodTuning), "[tuning]")
+            tuning = replace(
+                MethodTuning.for_length(self.updates * self.views_per_step, optimizer), **self._chosen
+            )
         self.tuning = tuning
 
     def for_trained_start(self: _T) -> _T:
@@ -71,12 +73,6 @@ class Blueprint:
         gentle.tuning = replace(self.tuning.for_trained_start(), **self._chosen)
         gentle._chosen = vars(gentle.tuning)
         return gentle
-
-    def for_earlier_run(self: _T) -> _T:
-        """With the numbers under which version 0.2.0 began a host's run. Those that were given stay."""
-        earlier, numbers = copy(self), MethodTuning._of_earlier_runs(self.updates * self.views_per_step)
-        earlier.tuning = replace(self.tuning, **numbers | self._chosen)
-        return earlier
 
     def update_at(self, share: float) -> int:
         """A share of the run as a number of updates, which is 0 only for a share of 0."""
@@ -93,17 +89,18 @@ class Blueprint:
     def _every(self) -> int:
         return max(self.update_at(self.tuning.refine_every), 1)
 
-    def pooled(self, update: int) -> int:
-        """How many updates' gradients the Gaussians follow at this one, counted from 1. At 0 they wait.
+    def pool_size(self, update: int) -> int:
+        """The number of updates in a full pool, around this one. They are counted from 1."""
+        begun = update > self.update_at(self.tuning.pool_from) // self._every * self._every + 1
+        return max(self.tuning.pooled_views // self.views_per_step, 1) if begun else 1
+
+    def moves(self, update: int) -> bool:
+        """Whether the Gaussians move in this update. Otherwise its gradient waits in a pool.
 
         No pool spans a round, and each of the last two updates closes one, since hosts save after either.
         """
-        size = self.tuning.pooled_views // self.views_per_step if self.optimizer == "rmsprop" else 1
-        every = self._every
-        if size < 2 or not self.update_at(self.tuning.pool_from) // every * every < update < self.updates:
-            return 1
-        place = (update - 1) % every % size + 1
-        return place if place == size or update % every == 0 or update == self.updates - 1 else 0
+        place = (update - 2) % self._every + 1
+        return place == self._every or place % self.pool_size(update) == 0 or update >= self.updates - 1
 
     def strategy_fields(self) -> dict[str, Any]:
         """The fields of `ScoreStrategy` that say when things happen."""
@@ -138,37 +135,24 @@ class Blueprint:
             options |= {"drift": tuning.drift, "drift_alpha": DRIFT_ALPHA**views}
         return RMSprop([{"params": [params[name]], "name": name}], rate, eps=1e-15, **options)
 
-    def anchor(self, sh0: Optimizer, shN: Optimizer) -> bool:
-        """Tie the two colour optimisers from `build_optimizer` together, if the method does. Says whether."""
-        if not (self.tuning.anchor_colors and isinstance(sh0, RMSprop) and isinstance(shN, RMSprop)):
-            return False
-        shN.anchor_to(sh0, strict=True)
-        return True
+    def anchor(self, sh0: Optimizer, shN: Optimizer) -> None:
+        """Tie the two colour optimisers from `build_optimizer` together, if the method does."""
+        if self.tuning.anchor_colors and isinstance(sh0, RMSprop) and isinstance(shN, RMSprop):
+            shN.anchor_to(sh0, strict=True)
 
-    def build_schedule(self, name: str, optimizer: Optimizer) -> LRScheduler:
-        """The schedule of parameter `name`, stepped once an update."""
+    def rate_share(self, name: str, done: int) -> float:
+        """The schedule: the share of its start rate that a parameter has after `done` updates."""
         tuning = self.tuning
         decay = tuning.means_decay if name == "means" else tuning.decay
         gamma = decay ** (1 / self.updates)
         if self.schedule == "resetting":
-            reset = self.update_at(tuning.rate_reset_at)
-            return ExponentialResettingLR(optimizer, gamma, reset, rewind=tuning.rate_rewind)
+            return resetting_share(done, gamma, self.update_at(tuning.rate_reset_at), tuning.rate_rewind)
         if self.schedule == "triangular":
             # The peaks decay over the run, and every trough lies at the fully decayed rate.
-            rate = optimizer.param_groups[0]["lr"]
-            return TriangularLR(optimizer, self.updates / tuning.triangle_legs, rate * decay, rate, gamma**3)
-        return ExponentialLR(optimizer, gamma)
+            return triangle(done, self.updates / tuning.triangle_legs, decay, 1.0, gamma**3)
+        return gamma**done
 
-    def build_average(
-        self, params: Mapping[str, Tensor], *, not_before: int = 0, end: int | None = None
-    ) -> TailAverage:
-        """Averaging starts after the last round, and ends with the run unless `end` is given."""
+    def build_average(self, params: Mapping[str, Tensor], *, not_before: int = 0) -> TailAverage:
+        """Averaging starts after the last round, and ends with the run."""
         start = max(self.updates - self.update_at(self.tuning.average_last), self.rounds.stop, not_before)
-        return TailAverage(params, start, self.updates if end is None else end)
-
-
-def _changed(tuning: MethodTuning, changes: Mapping[str, Any]) -> MethodTuning:
-    for name in changes:
-        if name not in vars(tuning):
-            raise InputError(f"tuning has no {name!r}. It has {', '.join(vars(tuning))}.")
-    return replace(tuning, **changes)
+        return TailAverage(params, start, self.updates)

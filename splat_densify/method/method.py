@@ -3,16 +3,12 @@
 from typing import Any
 
 from splat_densify.densify.host import Optimizers, Params
-from splat_densify.method.attachment import attach
-from splat_densify.method.blueprint import Blueprint, Rounds
-
-__all__ = ["Method", "Rounds"]
+from splat_densify.method.attach.attaching import attach
+from splat_densify.method.blueprint import Blueprint
 
 
 class Method(Blueprint):
     """Our optimiser, rates, schedule, rounds, opacity head and averaging, for a run of a given length.
-
-    A host calls `attach`. A trainer that steps everything itself, as ours does, builds the parts one by one.
 
     Args:
         updates: The optimiser updates in the run: a host's `max_steps`.

@@ -1,14 +1,15 @@
 """The tuned numbers of the method, for hosts and for our own trainer alike.
 
 Points in time are shares of the run. Lengths are shares of the scene's extent. A new field needs an entry in
-`train.settings.upgrade.OLD_VALUES`, so that older checkpoints resume as they began.
+`stored.checkpoints.ADDED`.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from splat_densify.method.ranges import (
+from splat_densify.choices import OptimizerName
+from splat_densify.values import (
     BelowOne,
     Decay,
     Opacity,
@@ -18,7 +19,7 @@ from splat_densify.method.ranges import (
     Time,
     TimeOrNever,
     UsuallyShare,
-    check_ranges,
+    check_fields,
 )
 
 _T = TypeVar("_T", bound="MethodTuning")
@@ -69,11 +70,13 @@ class MethodTuning:
     drift: float = 2.5
     # In one update, a position moves at most this multiple of its Gaussian's longest scale (along own axes
     # only), and a log scale by at most this much, times the root of the views. 0 is no bound.
-    means_max_step: float = field(default=0.25, kw_only=True)
-    scales_max_step: float = field(default=0.03, kw_only=True)
+    means_max_step: float = 0.25
+    scales_max_step: float = 0.03
     # From `pool_from` on, the Gaussians move only once for this many views, by the sum of their gradients.
-    pooled_views: PositiveInt = field(default=1, kw_only=True)
-    pool_from: Time = field(default=0.3, kw_only=True)
+    pooled_views: PositiveInt = 1
+    pool_from: Time = 0.3
+    # Whether a row without a gradient may wait, and make up for its missed updates when it returns.
+    skip_unseen: bool = True
 
     # The start: the cloud's share of the budget, and each scale as a multiple of the distance to neighbours.
     start_share: UsuallyShare = 0.85
@@ -93,10 +96,10 @@ class MethodTuning:
     opacity_reset_every: TimeOrNever = 0.0
 
     def __post_init__(self) -> None:
-        check_ranges(self)
+        check_fields(self, "{!r} in [tuning]".format)
 
     @classmethod
-    def for_length(cls: type[_T], views: int) -> _T:
+    def for_length(cls: type[_T], views: int, optimizer: OptimizerName = "rmsprop") -> _T:
         """A run that renders fewer views takes larger steps, slows down less, and has fewer rounds."""
         base = cls()
         # Below 1,500 views most rows stay young throughout, and long first steps would shake them all.
@@ -116,18 +119,13 @@ class MethodTuning:
             refine_every=min(base.refine_every * _boost(views) ** 1.4, 0.04),
             refine_stop=base.refine_stop + 0.2 * leisure,
             rate_reset_at=base.rate_reset_at + 0.2 * leisure,
-            pooled_views=4 if views >= _POOLING_VIEWS else 1,
+            pooled_views=4 if views >= _POOLING_VIEWS and optimizer == "rmsprop" else 1,
         ).with_spaced_rounds(views)
 
     def _rates_for(self, views: float) -> dict[str, Any]:
         powers = {"means_rate": 1.25, "means_decay": 1, "shN_rate": 1.6}
         powers |= {f"{name}_rate": 1 for name in ("scales", "quats", "opacities", "sh0")}
         return {name: getattr(self, name) * _boost(views) ** power for name, power in powers.items()}
-
-    @classmethod
-    def _of_earlier_runs(cls, views: int) -> dict[str, Any]:
-        """Where version 0.2.0 chose otherwise, apart from what an optimiser's own state holds."""
-        return cls()._rates_for(views) | {"refine_stop": 0.6, "rate_reset_at": 0.6, "pooled_views": 1}
 
     def with_spaced_rounds(self: _T, views: int) -> _T:
         """With enough views between two rounds, in a run that renders `views`."""

@@ -10,6 +10,17 @@ from torch.optim.lr_scheduler import LRScheduler
 from splat_densify.errors import InputError
 
 
+def resetting_share(step: int, gamma: float, reset: int, rewind: float, repeat: bool = False) -> float:
+    """The factor of `ExponentialResettingLR` on the base rate."""
+    periods = max(step - 1, 0) // max(reset, 1)
+    return gamma ** (step - (periods if repeat else min(periods, 1)) * rewind * reset)
+
+
+def triangle(step: int, stepsize: float, low: float, high: float, gamma: float) -> float:
+    """The rate of `TriangularLR`."""
+    return low + (high - low) * gamma ** (step / 3) * abs(1 - step / stepsize % 2)
+
+
 class _ClosedFormLR(LRScheduler):
     """A schedule that is a pure function of the step."""
 
@@ -46,10 +57,10 @@ class ExponentialResettingLR(_ClosedFormLR):
         super().__init__(optimizer)
 
     def get_lr(self) -> list[Any]:
-        periods = max(self.last_epoch - 1, 0) // max(self.reset_epoch, 1)
-        resets = periods if self.repeat else min(periods, 1)
-        exponent = self.last_epoch - resets * self.rewind * self.reset_epoch
-        return [base * gamma**exponent for base, gamma in zip(self.base_lrs, self.gammas, strict=True)]
+        return [
+            base * resetting_share(self.last_epoch, gamma, self.reset_epoch, self.rewind, self.repeat)
+            for base, gamma in zip(self.base_lrs, self.gammas, strict=True)
+        ]
 
 
 class TriangularLR(_ClosedFormLR):
@@ -81,9 +92,8 @@ class TriangularLR(_ClosedFormLR):
         super().__init__(optimizer)
 
     def get_lr(self) -> list[Any]:
-        x = abs(1 - self.last_epoch / self.stepsize % 2)
         return [
-            low + (high - low) * gamma ** (self.last_epoch / 3) * x
+            triangle(self.last_epoch, self.stepsize, low, high, gamma)
             for low, high, gamma in zip(self.lr_mins, self.lr_maxes, self.gammas, strict=True)
         ]
 

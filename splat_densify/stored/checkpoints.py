@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from splat_densify.errors import InputError
+from splat_densify.stored.engine import upgrade_trainer
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when an entry moves or changes its meaning, and convert older files in `upgrade_checkpoint`.
 A setting that is added or removed needs only `ADDED` or `REMOVED`."""
 
@@ -50,6 +51,8 @@ def upgrade_checkpoint(saved: dict[str, Any]) -> None:
             stored.setdefault(name, value)
         for name in REMOVED.get(group, ()):
             stored.pop(name, None)
+    if saved["format"] < 2:
+        saved["trainer"] = upgrade_trainer(saved["trainer"], saved["plan"]["settings"])
     saved["format"] = FORMAT
 
 

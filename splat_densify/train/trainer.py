@@ -2,8 +2,6 @@
 
 import math
 import time
-from collections import ChainMap
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -13,21 +11,23 @@ from torch.nn import Parameter
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.splats import Splats
 from splat_densify.errors import InputError
-from splat_densify.optim import ScalarScale, SHSparsity
+from splat_densify.method.engine import Engine
+from splat_densify.optim import SHSparsity
+from splat_densify.optim.rmsprop.seen_rows import seen_rows_step
+from splat_densify.stored.checkpoints import restoring
 from splat_densify.train.focus import focus_score
 from splat_densify.train.frame import Frame, frame_of
-from splat_densify.train.model import finite_rows, to_splats
+from splat_densify.train.model import TrainingDrawer, finite_rows, to_splats
 from splat_densify.train.parts import learned_parts
-from splat_densify.train.parts.learned import OpacityHead
+from splat_densify.train.parts.learned import Learning
 from splat_densify.train.ranks import ALONE, Ranks
 from splat_densify.train.settings import Settings
-from splat_densify.train.settings.upgrade import restoring
+from splat_densify.train.stacking import Stack
 from splat_densify.train.start import start_parameters
 from splat_densify.train.start.stereo import Report, find_seeds
 from splat_densify.train.strategies.baselines import DefaultDensifier, MCMCDensifier
 from splat_densify.train.strategies.densifier import Densifier, ScoreDensifier
 from splat_densify.train.terms import Sample, loss_terms
-from splat_densify.train.updating import choose_updating
 from splat_densify.train.views import View, ViewFeed, load_view
 
 _DENSIFIERS = {
@@ -70,36 +70,29 @@ class Trainer:
             coarse_until=settings.update_at(settings.tuning.coarse_until) * settings.views_per_step,
         )
         self.terms = loss_terms(settings.tuning, self.dataset, self.frame, self.device)
-        self.updates_done = 0
 
         self._on_stereo, self.stereo_seconds = on_stereo, 0.0
         self.parts = learned_parts(settings, self.dataset, self.frame, self.device)
         values = self.start_values() if saved is None else saved["params"]
         self.params = {name: Parameter(t.to(self.device, copy=True)) for name, t in values.items()}
-        # A live view and not a copy, because strategies replace the entries of `params`.
-        self._learned = ChainMap(self.params, *(part.parameters() for part in self.parts))
-        self.optimizers = {
-            name: method.build_optimizer(name, self.params, method.rate(name, self.extent))
-            for name in self.params
-        }
-        method.anchor(self.optimizers["sh0"], self.optimizers["shN"])
-        self.schedules = {name: method.build_schedule(name, o) for name, o in self.optimizers.items()}
-        for part in self.parts:
-            for key in part.parameters():
-                self.optimizers[key], self.schedules[key] = part.optimise(method, key)
-        self.sparsity = SHSparsity(self.optimizers["shN"], settings.sh_keep) if settings.sh_keep < 1 else None
+        self.engine = Engine(
+            method,
+            self.params,
+            self.extent,
+            head=settings.opacity_head,
+            average_after=self._sparsify_at if settings.sh_keep < 1 else 0,  # no mean across that choice
+            add_ranks=ranks.sum if ranks.count > 1 else None,
+        )
+        if ranks.count > 1:  # their models must stay the same
+            self.engine.skips_unseen &= all(ranks.share(seen_rows_step.path(self.device).kind != "torch"))
+        self.optimizers, self._learning = self.engine.optimizers, Learning(self.parts, method, ranks)
+        self._drawer = TrainingDrawer(self.device)
+        stacks = settings.aggregator not in ("mean", "sum")
+        self._stack = Stack(self.params, settings.aggregator, ranks) if stacks else None
         self.densifier = self.build_densifier()
-        chosen = 0 if self.sparsity is None else self._sparsify_at  # no mean across `sh_keep`'s choice
-        self.average = method.build_average(self._learned, not_before=chosen)
-        self.updating = choose_updating(self, self._learned)
         if saved is not None:
             with restoring():
                 self._load(saved)
-
-    @property
-    def head(self) -> ScalarScale | None:
-        """The opacity head, if the run has one. A strategy needs it to read opacities."""
-        return next((part.module for part in self.parts if isinstance(part, OpacityHead)), None)
 
     def start_values(self) -> dict[str, Tensor]:
         seeds, began = None, time.perf_counter()
@@ -107,20 +100,24 @@ class Trainer:
             search = self.dataset, self.frame, count, self.settings.seed, self.device, self._on_stereo
             seeds = self.ranks.from_first(lambda: find_seeds(*search))
             self.stereo_seconds = time.perf_counter() - began
-        values: Mapping[str, Tensor] = start_parameters(self.dataset, self.frame, self.settings, seeds)
-        for part in reversed(self.parts):
-            values = part.start_values(values)
-        return dict(values)
+        return start_parameters(self.dataset, self.frame, self.settings, seeds)
 
     def build_densifier(self) -> Densifier:
-        optimizers = {name: self.optimizers[name] for name in self.params}
         kind = _DENSIFIERS[self.settings.strategy]
         focus = None if self.settings.focus is None else focus_score(self.settings.focus, self.frame)
-        return kind(self.params, optimizers, self.settings, self.extent, self.head, self.ranks, focus)
+        return kind(self.params, self.optimizers, self.settings, self.extent, self.ranks, focus)
+
+    @property
+    def updates_done(self) -> int:
+        return self.engine.done
 
     @property
     def _sparsify_at(self) -> int:
         return max(self.method.update_at(self.settings.tuning.sparsify_at), 1)
+
+    @property
+    def _is_sparse(self) -> bool:
+        return self.settings.sh_keep < 1 and self.updates_done >= self._sparsify_at
 
     @property
     def steps_done(self) -> int:
@@ -139,19 +136,16 @@ class Trainer:
     def sh_degree(self) -> int:
         """The degree being trained. It rises in stages, and jumps to the highest when `sh_keep` acts."""
         every = self.method.update_at(self.settings.tuning.sh_degree_every)
-        if every == 0 or (self.sparsity is not None and self.sparsity.active):
+        if every == 0 or self._is_sparse:
             return self.settings.sh_degree
         return min(self.updates_done // every, self.settings.sh_degree)
 
     def rates(self) -> dict[str, float]:
-        return {name: optimizer.param_groups[0]["lr"] for name, optimizer in self.optimizers.items()}
+        names = *self.optimizers, *(() if self.engine.head is None else ("head",))
+        return {name: self.engine.rate(name) for name in names} | self._learning.rates(self.updates_done)
 
     def gaussians(self) -> dict[str, Tensor]:
-        """The Gaussians as they are drawn and exported: `params` with the learned parts folded in."""
-        gaussians: Mapping[str, Tensor] = self.params
-        for part in self.parts:
-            gaussians = part.fold(gaussians)
-        return dict(gaussians)
+        return dict(self.params)
 
     @torch.no_grad()
     def splats(self) -> Splats:
@@ -169,7 +163,8 @@ class Trainer:
         for wave in range(first, end, ranks.count):
             if wave + ranks.index < end:
                 losses.append(self._backward(self.views[wave + ranks.index]))
-            self.updating.collect(min(ranks.count, end - wave))
+            if self._stack is not None:
+                self._stack.collect(min(ranks.count, end - wave))
         self._update(end - first)
         return sum(losses[1:], losses[0]) if losses else torch.zeros((), device=self.device)
 
@@ -181,15 +176,20 @@ class Trainer:
 
     def _backward(self, view: View) -> Tensor:
         update = self.updates_done + 1
-        watched = self.densifier.watches(update)
+        watched = self.densifier.watches(self.updates_done)
         for part in self.parts:
             view = part.aim(view, update)
         depth_terms = [term for term in self.terms if term.needs_depth(update)]
-        image, depth, alpha, info = self.updating.draw(
-            view, bool(depth_terms), watched and self.densifier.absgrad
+        image, depth, alpha, info = self._drawer.draw(
+            self.params,
+            *(self._stack or self.engine.pool).buffers(),
+            view,
+            sh_degree=self.sh_degree,
+            depth=bool(depth_terms),
+            absgrad=watched and self.densifier.absgrad,
         )
         if watched:
-            self.densifier.before_backward(update, info)
+            self.densifier.before_backward(self.updates_done, info)
         for part in self.parts:
             image = part.develop(image, view)
         loss = self.loss(image, alpha, view)
@@ -204,17 +204,19 @@ class Trainer:
         return loss.detach()
 
     def _update(self, views: int) -> None:
-        self.updating.update(views)
-        for schedule in self.schedules.values():
-            schedule.step()
-        for part in self.parts:
-            part.after_update()
-        self.updates_done += 1
-        self.densifier.after_update(self.updates_done)
-        self.updating.follow_rows()
-        if self.sparsity is not None and self.updates_done == self._sparsify_at:
-            self.sparsity.threshold()
-        self.average.after_update(self.updates_done)
+        engine, step = self.engine, self.updates_done
+        if self._stack is not None:
+            self._stack.finish()
+        gradients = {name: param.grad for name, param in self.params.items() if param.grad is not None}
+        for name in gradients:
+            self.params[name].grad = None
+        engine.pool.buffers()  # also on a rank that had no view
+        weight = 1 / views if self.settings.aggregator == "mean" else 1.0
+        moved = engine.update(gradients, weight=weight, without=() if self.sh_degree else ("shN",))
+        self._learning.after_update(engine.done, moved)
+        self.densifier.after_update(step)
+        if self._is_sparse and engine.done == self._sparsify_at:
+            SHSparsity(self.optimizers["shN"], self.settings.sh_keep).threshold()
 
     @torch.no_grad()
     def check_finite(self, loss: float = 0.0, *, parameters: bool = True) -> None:
@@ -232,26 +234,26 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and the live tensors. Every rank must call it, and the first gets the whole state."""
+        self.engine.gather_pool(keep=self.ranks.first)
         return {
-            "updates_done": self.updates_done,
             "frame": dict(vars(self.frame)),
             "params": {name: param.detach() for name, param in self.params.items()},
-            "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
-            "waiting": self.updating.state_dict(),
-            **{name: holder.state_dict() for name, holder in self._stateful().items()},
+            "optimizers": {
+                name: self.engine.pool.slimmed(o.state_dict()) for name, o in self.optimizers.items()
+            },
+            "engine": self.engine.state_dict(),
+            "parts": self._learning.state_dict(),
+            "densifier": self.densifier.state_dict(),
         }
 
     def _load(self, saved: dict[str, Any]) -> None:
-        self.updates_done = saved["updates_done"]
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(saved["optimizers"][name])
-        self.updating.load_state_dict(saved.get("waiting", {}))
-        for name, holder in self._stateful().items():
-            holder.load_state_dict(saved[name])
-
-    def _stateful(self) -> dict[str, Any]:
-        """Everything that saves itself through `state_dict`, under its key in the checkpoint."""
-        holders: dict[str, Any] = {"densifier": self.densifier, "average": self.average}
-        holders |= {part.name: part.module for part in self.parts}
-        holders |= {f"{name}_schedule": schedule for name, schedule in self.schedules.items()}
-        return holders if self.sparsity is None else holders | {"sparsity": self.sparsity}
+        self.engine.load_state_dict(saved["engine"])
+        self.engine.write_rates()
+        if not self.ranks.first:  # the gradients that wait are those of all ranks, and must count once
+            self.engine.pool.discard()
+        self._learning.load_state_dict(saved["parts"])
+        self.densifier.load_state_dict(saved["densifier"])
+        if self._is_sparse:
+            SHSparsity(self.optimizers["shN"], self.settings.sh_keep).active = True

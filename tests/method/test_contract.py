@@ -19,7 +19,8 @@ class Play:
 
     def __init__(self, seed):
         self.dice = random.Random(seed)
-        self.loop = Loop(optimizer=self.dice.choice(["rmsprop", "rmsprop", "adam"]))
+        tuning = {"average_last": 0.3, "pooled_views": self.dice.choice([1, 4])}
+        self.loop = Loop(optimizer=self.dice.choice(["rmsprop", "rmsprop", "adam"]), tuning=tuning)
         self.scaler = torch.amp.GradScaler("cpu", init_scale=1.0)
         self.schedulers, self.stopped, self.label = [], {}, 100
 

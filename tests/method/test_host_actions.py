@@ -7,9 +7,15 @@ import torch
 from gsplat.strategy import ops
 from torch.optim import lr_scheduler
 
+from splat_densify import ScoreStrategy
 from splat_densify.errors import InputError
+from splat_densify.kernels.paths import Path
+from splat_densify.optim.rmsprop.plain import dense_step
+from splat_densify.optim.rmsprop.seen_rows import seen_rows_step
 from tests.densify.hosts import for_gsplat, render, same, snapshot
 from tests.method.loop import POSES, Loop
+
+CPU = torch.device("cpu")
 
 
 def group(loop, name="means"):
@@ -44,7 +50,6 @@ def test_a_longer_run_forgets_the_mean_of_the_shorter_one():
     assert loop.error < 1
 
 
-@pytest.mark.filterwarnings("ignore:The rate of")
 @pytest.mark.parametrize("optimizer", ["rmsprop", "adam"])
 def test_a_scheduler_changes_nothing(optimizer):
     plain, scheduled = Loop(optimizer=optimizer), Loop(optimizer=optimizer)
@@ -66,15 +71,100 @@ def test_a_lowered_rate_holds_until_the_host_writes_the_old_one_back():
     assert group(lowered)["lr"] == group(plain)["lr"]
 
 
-def test_under_a_scheduler_a_lowered_rate_is_named_and_the_factor_works():
+SCHEDULERS = {
+    "exponential": lambda optimizer: lr_scheduler.ExponentialLR(optimizer, 0.9),
+    "one cycle": lambda optimizer: lr_scheduler.OneCycleLR(optimizer, 1.0, 41),
+    "lambda": lambda optimizer: lr_scheduler.LambdaLR(optimizer, lambda step: step * 0.99**step),
+}
+
+
+@pytest.mark.parametrize("kind", SCHEDULERS)
+@pytest.mark.parametrize("first", ["hand", "scheduler"])
+def test_a_rate_that_is_lowered_by_hand_holds_beside_a_scheduler(kind, first):
+    plain, loop = Loop(), Loop()
+    scheduler = SCHEDULERS[kind](loop.optimizers["means"])
+    loop.train(15, between=scheduler.step)
+    loop.train(1)
+    for writer in first, "hand" if first == "scheduler" else "scheduler":
+        if writer == "hand":
+            group(loop)["lr"] *= 0.6
+        else:
+            scheduler.step()
+    plain.train(22)
+    for host in loop.resumed(), loop:
+        host.train(5, between=scheduler.step if host is loop else None)
+        host.train(1)
+        assert group(host)["lr"] == pytest.approx(0.6 * group(plain)["lr"])
+
+
+def test_the_rate_factor_works_beside_a_scheduler():
     plain, loop = Loop(), Loop()
     lr_scheduler.ExponentialLR(loop.optimizers["means"], 0.99)
-    group(loop)["lr"] /= 10
-    with pytest.warns(UserWarning, match="rate_factor"):
-        loop.train(1)
     group(loop)["rate_factor"] = 0.25
-    loop.train(1), plain.train(2)
+    loop.train(1), plain.train(1)
     assert group(loop)["lr"] == group(plain)["lr"] / 4
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_an_error_within_a_step_leaves_the_model_valid(fused, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    loop = Loop(tuning={"head_start": 0.5, "head_rate": 0, "skip_unseen": fused})
+    before = loop.train(3)
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        for operation in seen_rows_step, dense_step:
+            works = operation.path(CPU).function
+            broken = Path(
+                "Numba", lambda first, *rest, f=works: fail() if first.dim() == 1 else f(first, *rest)
+            )
+            patch.setitem(operation.paths, CPU, broken)
+        loop.train(1)
+    torch.testing.assert_close(loop.params["opacities"], before["opacities"])
+    for optimizer in loop.optimizers.values():
+        optimizer.zero_grad()
+    loop.train(37)
+    assert loop.error < 1 and loop.count == 60
+
+
+def test_a_step_leaves_the_gradient_as_it_was():
+    loop = Loop(tuning={"head_start": 0.5, "pooled_views": 4, "pool_from": 0, "refine_every": 0.2})
+    for _ in range(6):
+        grads = {name: torch.randn_like(loop.params[name]) for name in loop.optimizers}
+        for name, grad in grads.items():
+            loop.params[name].grad = grad.clone()
+        for optimizer in loop.optimizers.values():
+            optimizer.step()
+        assert all(torch.equal(loop.params[name].grad, grad) for name, grad in grads.items())
+
+
+def test_an_optimiser_that_is_never_stepped_holds_up_no_other():
+    plain, loop = Loop(), Loop()
+    before = snapshot(loop.model)
+    loop.optimizers["quats"].step = lambda: None
+    after, _ = loop.train(1), plain.train(1)
+    assert torch.equal(before["quats"], after["quats"])
+    torch.testing.assert_close(after["scales"], plain.params["scales"])
+
+
+def test_nerfstudios_names_and_shapes_get_the_same_fused_step():
+    theirs = {"sh0": "features_dc", "shN": "features_rest"}
+    plain = Loop()
+    shapes = {"opacities": (40, 1), "sh0": (40, 3)}
+    values = {name: plain.params[name].detach().clone() for name in plain.optimizers}
+    params = {theirs.get(n, n): torch.nn.Parameter(t.view(shapes.get(n, t.shape))) for n, t in values.items()}
+    optimizers = {name: torch.optim.Adam([param]) for name, param in sorted(params.items())}
+    plain.method.attach(params, optimizers, ScoreStrategy(budget=60), POSES, start=False)
+    for step in range(2):
+        for name in values:
+            plain.params[name].grad = torch.randn_like(values[name])
+            plain.params[name].grad[step::3] = 0
+            params[theirs.get(name, name)].grad = plain.params[name].grad.view(
+                shapes.get(name, values[name].shape)
+            )
+        for optimizer in (*optimizers.values(), *plain.optimizers.values()):
+            optimizer.step()
+    assert all(torch.equal(values[name], plain.params[name]) for name in values)
 
 
 @pytest.mark.parametrize("name", ["means", "opacities", "sh0"])
@@ -190,9 +280,11 @@ def test_what_cannot_be_followed_is_named():
     loop.params["opacities"].data = loop.params["opacities"].data[:7]
     with pytest.raises(InputError, match=r"has 7 rows.*strategy\.insert"):
         loop.optimizers["opacities"].step()
+    loop = Loop()
     loop.optimizers["means"].add_param_group({"params": [torch.zeros(1, requires_grad=True)]})
     with pytest.raises(InputError, match="optimiser of its own"):
         loop.optimizers["means"].step()
+    loop = Loop()
     group(loop, "scales")["lr"] = float("nan")
     with pytest.raises(InputError, match="lr=nan"):
         loop.optimizers["scales"].step()

@@ -7,7 +7,7 @@ import pytest
 import torch
 from gsplat.strategy import MCMCStrategy
 
-from splat_densify import Method, ScalarScale, ScoreStrategy
+from splat_densify import ExponentialResettingLR, Method, ScalarScale, ScoreStrategy
 from splat_densify.errors import InputError
 from splat_densify.method import MethodTuning
 from splat_densify.optim import RMSprop
@@ -67,21 +67,22 @@ def test_a_trained_start_gets_lower_rates_except_those_that_were_given():
     assert (method.sh_degree_interval, Method(3000).sh_degree_interval) == (1, 100)
 
 
-def test_the_anchored_step_leaves_the_averaged_colour_alone():
-    params, optimizers = make_model(50)
-    params["shN"] = torch.nn.Parameter(torch.zeros(50, 3, 3))
-    optimizers["shN"] = torch.optim.Adam([params["shN"]])
-    Method(20, tuning={"average_last": 0.25}).attach(params, optimizers, ScoreStrategy(), POSES)
-    changed = []
-    for _ in range(20):
-        for name in "sh0", "shN":
-            params[name].grad = torch.randn_like(params[name])
-        optimizers["sh0"].step()
-        optimizers["sh0"].zero_grad()
-        before = params["sh0"].detach().clone()
-        optimizers["shN"].step()
-        changed.append(not torch.equal(params["sh0"], before))
-    assert changed == [False, *[True] * 17, False, False]  # the first step has no slopes yet
+def test_the_mean_colour_is_that_of_whole_updates_with_their_anchored_steps():
+    def colours(average_last):
+        torch.manual_seed(0)
+        params, optimizers = make_model(50)
+        params["shN"] = torch.nn.Parameter(torch.zeros(50, 3, 3))
+        optimizers["shN"] = torch.optim.Adam([params["shN"]])
+        Method(20, tuning={"average_last": average_last}).attach(params, optimizers, ScoreStrategy(), POSES)
+        for _ in range(19):
+            for name in "sh0", "shN":
+                params[name].grad = torch.randn_like(params[name])
+            for name in "sh0", "shN":
+                optimizers[name].step()
+                optimizers[name].zero_grad()
+            yield params["sh0"].detach().clone()
+
+    torch.testing.assert_close([*colours(0.25)][-1], torch.stack([*colours(0)][15:]).mean(0))
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -91,7 +92,7 @@ def test_the_hosts_steps_are_those_of_an_explicit_head_schedule_and_average(spar
     logits, target = host.params["opacities"], 30 * host.params["opacities"].detach()
     own = {"opacities": torch.nn.Parameter(head.inverse(logits)), "head": head.scale}
     optimizers = {name: method.build_optimizer(name, own, method.rate(name, 1.0)) for name in own}
-    schedules = [method.build_schedule(name, optimizer) for name, optimizer in optimizers.items()]
+    schedules = [ExponentialResettingLR(o, 0.3 ** (1 / 20), 12, rewind=0.5) for o in optimizers.values()]
     theirs, history = torch.optim.lr_scheduler.ExponentialLR(host.optimizers["opacities"], 0.5), []
     for _ in range(19):
         for folded in (logits, head(own["opacities"])):
@@ -174,10 +175,10 @@ def test_a_hosts_other_strategy_is_left_alone():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Method(0), "updates must be"),
-        (lambda: Method(10, 1.5), "views_per_step must be"),
-        (lambda: Method(10, optimizer="sgd"), "not one of rmsprop"),
-        (lambda: Method(10, tuning={"mean_rate": 1}), "no 'mean_rate'"),
+        (lambda: Method(0), "updates is 0"),
+        (lambda: Method(10, 1.5), "views_per_step is 1.5"),
+        (lambda: Method(10, optimizer="sgd"), "one of rmsprop"),
+        (lambda: Method(10, tuning={"mean_rate": 1}), "'mean_rate' is not a setting"),
         (lambda: Method(10, tuning={"means_rate": math.nan}), "finite"),
         (lambda: Method(10, tuning={"refine_stop": 15000}), "share of the run and not a step"),
         (lambda: Method(10, tuning={"start_opacity": 1}), "above 0 and below 1"),

@@ -38,6 +38,29 @@ def test_the_settings_and_the_log_arrive_whole(path):
 
 
 @each_checkpoint
+def test_the_model_and_all_that_waits_arrive_whole(path):
+    old, new = torch.load(path, weights_only=True)["trainer"], load_checkpoint(path)["trainer"]
+    scale, means, waiting = old["head"]["scale"], old["average"]["means"], old.get("waiting")
+    assert_holds(new["params"], old["params"] | {"opacities": old["params"]["opacities"] * scale})
+    assert_holds(new["engine"], {"head": old["head"], "head_optimizer": old["optimizers"]["head"]})
+    assert_holds(new["densifier"], old["densifier"])
+    assert bool(means) == ("average" in path.name or new["engine"]["done"] > 30)
+    assert (new["engine"]["waiting"] > 0) == ("pool" in path.name) or "average" in path.name
+    for name in old["params"]:
+        assert_holds(new["optimizers"][name], old["optimizers"][name])
+        state, logits = new["optimizers"][name]["state"][0], name == "opacities"
+        if means:
+            assert torch.equal(state["tail_mean"], means[name] * means["head"] if logits else means[name])
+            assert set(state["tail_count"].tolist()) == {old["average"]["count"]}
+        if new["engine"]["waiting"]:
+            rows = state["pooled_gradient"][waiting["seen"] > 0]
+            torch.testing.assert_close(rows * scale if logits else rows, waiting["grads"][name])
+    for name in old.keys() & {"exposure", "poses"}:
+        assert_holds(new["parts"]["modules"][name], old[name] | old["optimizers"][name]["state"][0])
+        assert not means or torch.equal(new["parts"]["average"]["means"][name], means[name])
+
+
+@each_checkpoint
 def test_the_run_finishes_at_its_budget_and_its_quality(path, tmp_path):
     stored = torch.load(shutil.copy(path, tmp_path / "checkpoint.pt"), weights_only=True)
     settings = stored["plan"]["settings"]
@@ -47,8 +70,9 @@ def test_the_run_finishes_at_its_budget_and_its_quality(path, tmp_path):
         settings["steps"],
         settings["budget"],
     )
+    # Rounds come one update later than they did, which costs the first release's 20 steps 0.3 dB.
     expected = json.loads(path.with_name("psnr.json").read_text())[path.name]
-    assert finished.metrics["psnr"] == pytest.approx(expected, abs=0.3)
+    assert finished.metrics["psnr"] == pytest.approx(expected, abs=0.4 if path == FIRST else 0.3)
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,13 @@ def check_arrived(saved, params, optimizers, strategy, state):
     assert_holds(dict(params), saved["params"])
     assert_holds(strategy.state_dict(state), without(saved["strategy"], "format"))
     for name, stored in saved["optimizers"].items():
-        moments = without(stored["state"][0], "pooled_gradient", "tail_mean", "tail_count", "tail_mark")
-        assert "square_avg" in moments
-        assert_holds(optimizers[name].state_dict()["state"][0], moments)
+        loaded, ours = optimizers[name].state_dict(), stored["method"]
+        assert "square_avg" in stored["state"][0]
+        assert_holds(loaded["state"], stored["state"])
+        assert_holds(loaded["method"], {key: ours[key] for key in ours.keys() & {"done", "extent", "head"}})
+        assert loaded["method"]["waiting"] == ("pooled_gradient" in stored["state"][0])
+        if name in ours.get("average", {}).get("means", ()):
+            assert torch.equal(loaded["state"][0]["tail_mean"], ours["average"]["means"][name])
 
 
 @pytest.mark.parametrize("name", STOPS)

@@ -9,9 +9,20 @@ from gsplat.strategy import mcmc as gsplats_mcmc
 
 from splat_densify.errors import InputError
 from splat_densify.train import memory
-from splat_densify.train.model import draw
+from splat_densify.train.model import TrainingDrawer
 from splat_densify.train.strategies import baselines, mcmc
 from tests.train.runs import finish, trainer_for
+
+
+def unpacked(info, count):
+    """A drawer's info as gsplat's own rasterizer gives it, with a row for every Gaussian."""
+
+    def spread(values):
+        return values.new_zeros(count, *values.shape[1:]).index_copy_(0, info["gaussian_ids"], values)[None]
+
+    centres = spread(info["means2d"].detach())
+    centres.grad, centres.absgrad = spread(info["means2d"].grad), spread(info["means2d"].absgrad)
+    return info | {"means2d": centres, "radii": spread(info["radii"]), "gaussian_ids": None}
 
 
 @pytest.mark.parametrize("strategy", ["gsplat-default", "gsplat-absgrad"])
@@ -19,18 +30,15 @@ def test_the_pieces_do_what_gsplats_own_hook_does(dataset, strategy):
     tuning = {"average_last": 0.0, "depth_weight": 0.0, "skip_unseen": False}
     ours, stock = (trainer_for(dataset, strategy=strategy, tuning=tuning) for _ in range(2))
     gsplats, state, optimizers = stock.densifier.strategy, stock.densifier.state, stock.densifier.optimizers
-    for update in range(1, 21):
-        view = stock.views[update - 1]
-        degree = min((update - 1) // 2, 3)
-        image, alpha, info = draw(stock.params, view, sh_degree=degree, absgrad=gsplats.absgrad)
-        gsplats.step_pre_backward(stock.params, optimizers, state, update, info)
+    drawer = TrainingDrawer(torch.device("cpu"))
+    for step in range(20):
+        view, (grads, seen) = stock.views[step], stock.engine.pool.buffers()
+        options = {"sh_degree": min(step // 2, 3), "depth": False, "absgrad": gsplats.absgrad}
+        image, _, alpha, info = drawer.draw(stock.params, grads, seen, view, **options)
         stock.loss(image, alpha, view).backward()
-        for name, optimizer in optimizers.items():
-            optimizer.step()
-            optimizer.zero_grad()
-            stock.schedules[name].step()
-        with baselines.seeded(torch.device("cpu"), 0, update):
-            gsplats.step_post_backward(stock.params, optimizers, state, update, info)
+        stock.engine.update({}, without=() if options["sh_degree"] else ("shN",))
+        with baselines.seeded(torch.device("cpu"), 0, step):
+            gsplats.step_post_backward(stock.params, optimizers, state, step, unpacked(info, stock.count))
     assert stock.count > 100
     assert torch.equal(finish(ours).params["means"], stock.params["means"])
 
@@ -39,7 +47,7 @@ def test_the_pieces_do_what_gsplats_own_hook_does(dataset, strategy):
 @pytest.mark.parametrize("every", [0.0, 0.25])
 def test_the_opacity_reset_can_be_on_or_off(dataset, strategy, every):
     trainer = trainer_for(dataset, strategy=strategy, tuning={"opacity_reset_every": every})
-    for _ in range(5):
+    for _ in range(6):
         trainer.step()
     assert (trainer.gaussians()["opacities"].sigmoid().max() < 0.0101) == (every > 0)
 

@@ -31,13 +31,17 @@ AGGREGATORS = ("mean", "sum", "pcgrad", "upgrad")
 # 25 steps leave the second rank without a view in the last update.
 CASES = {
     "score": {"steps": 25, "views_per_step": 2, "score": "error"},
-    "pooled": {"steps": 24, "views_per_step": 2, "tuning": {"pooled_views": 4, "pool_from": 0.0}},
+    # Ranks add a pool's gradients in another order. Turning and splitting round Gaussians would magnify that.
+    "pooled": {
+        **{"steps": 24, "views_per_step": 2, "exposure": "on", "strategy": "none"},
+        "tuning": {"pooled_views": 8, "pool_from": 0.0, "refine_every": 0.5, "quats_rate": 0},
+    },
     "upgrad": {"steps": 24, "views_per_step": 2, "aggregator": "upgrad"},
     "default": {"steps": 24, "views_per_step": 2, "strategy": "gsplat-default"},
     "mcmc": {"steps": 24, "views_per_step": 2, "strategy": "gsplat-mcmc"},
     "corrections": {"steps": 25, "views_per_step": 2, "exposure": "on", "refine_poses": True},
 }
-STOPPED = ("score", "default", "corrections")
+STOPPED = ("score", "pooled", "default", "corrections")
 # What the second rank alone is given, and what both must then say.
 OTHER_FLAGS = {
     "saves": ({"save_every": 3}, "--save-every is not given on rank 0 and 3 on rank 1"),
@@ -96,6 +100,18 @@ def first_update(tiny, ranks, aggregator):
     return gradients, [call.args[-1].nbytes for call in gathered.call_args_list + summed.call_args_list]
 
 
+def reductions(tiny, ranks):
+    """The number of them in each of the first updates."""
+    dataset, tuning, counts = load_dataset(tiny), {"pooled_views": 8, "pool_from": 0.0}, []
+    config = config_for(tiny, steps=200, views_per_step=2, exposure="on", tuning=tuning)
+    trainer = Trainer(dataset, resolve(config, dataset), ranks=ranks)
+    for _ in range(9):
+        with patch.object(dist, "all_reduce", wraps=dist.all_reduce) as summed:
+            trainer.step()
+        counts.append(summed.call_count)
+    return counts
+
+
 def everything(rank, tiny, folder):
     """One pair of processes does all that needs no death, because starting them is what takes the time."""
     dist.init_process_group("gloo")
@@ -110,6 +126,7 @@ def everything(rank, tiny, folder):
         seen[f"{name}-stopped"] = type(event).__name__, event.step
         resume(tiny, out)
     seen["updates"] = {name: first_update(tiny, Ranks(rank, 2), name) for name in AGGREGATORS}
+    seen["reductions"] = reductions(tiny, Ranks(rank, 2))
     seen["taken"] = refusal(tiny, folder / "score")
     seen["idle"] = refusal(tiny, folder / "idle", views_per_step=1)
     seen["photo"] = refusal(folder / "truncated" if rank else tiny, folder / "photo")
@@ -148,9 +165,12 @@ def test_unevenly_shared_views_give_the_same_gradients_for_the_documented_bytes(
     for name, gradient in first_update(tiny, ALONE, aggregator)[0].items():
         np.testing.assert_allclose(ours[name], gradient, rtol=1e-4, atol=1e-8)
     count = len(ours["means"])
-    assert sent == (
-        [236 * count + 4] if aggregator in ("mean", "sum") else [44 * count] * 3 + [192 * count + 4]
-    )
+    assert sent == ([240 * count] if aggregator in ("mean", "sum") else [44 * count] * 3 + [240 * count])
+
+
+def test_ranks_reduce_once_for_a_pool(pair):
+    """One message for the Gaussians, and a small one for the photos' gains."""
+    assert pair[1][0]["reductions"] == pair[1][1]["reductions"] == [2, 0, 0, 0, 2, 0, 0, 0, 2]
 
 
 @pytest.mark.parametrize("name", STOPPED)

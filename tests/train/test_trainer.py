@@ -1,5 +1,4 @@
 import io
-from copy import deepcopy
 from dataclasses import replace
 
 import gsplat
@@ -11,14 +10,9 @@ from splat_densify.data.dataset import load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.densify import ScoreStrategy
 from splat_densify.errors import InputError
-from splat_densify.optim import ScalarScale
-from splat_densify.train import trainer as trainer_module
 from splat_densify.train.evaluation import display, evaluate, solidity
 from splat_densify.train.memory import bytes_per_gaussian
 from splat_densify.train.model import draw, from_splats
-from splat_densify.train.parts import learned_parts
-from splat_densify.train.parts.learned import LearnedPart
-from splat_densify.train.settings.tuning import Tuning
 from splat_densify.train.trainer import Trainer
 from splat_densify.train.views import View
 from tests.train.runs import STRATEGIES, finish, trainer_for, with_photos, write_masks
@@ -83,6 +77,7 @@ def test_each_value_of_a_flag_gives_another_model(dataset, name, values, others)
         *({"strategy": strategy} for strategy in STRATEGIES),
         {"optimizer": "adam", "schedule": "triangular", "score": "error", "split": "classic"},
         {"schedule": "exponential", "score": "random", "sh_keep": 0.3, "tuning": {"sparsify_at": 0.2}},
+        {"exposure": "on", "refine_poses": True, "tuning": {"pooled_views": 4, "pool_from": 0.0}},
         {"steps": 39, "views_per_step": 2, "aggregator": "pcgrad"},
     ],
     ids=str,
@@ -102,7 +97,7 @@ def test_a_saved_state_continues_exactly(dataset, flags):
 def test_the_export_renders_as_the_live_model_with_its_learned_head(dataset, device):
     trainer = trainer_for(dataset, device, opacity_head=True, tuning={"head_start": 0.5, "head_rate": 0.01})
     np.testing.assert_allclose(1 / (1 + np.exp(-trainer.splats().opacity_logits)), 0.3, rtol=1e-5)
-    assert abs(finish(trainer).head.scale.item() - 0.5) > 0.01
+    assert abs(finish(trainer).engine.head.module.scale.item() - 0.5) > 0.01
     exported = from_splats(trainer.splats(), trainer.frame, torch.device(device))
     view = trainer.views[0]
     torch.testing.assert_close(display(exported, view), display(trainer.gaussians(), view), atol=5e-3, rtol=0)
@@ -120,7 +115,7 @@ def test_harmonics_cost_nothing_until_their_degree_is_reached(dataset):
     trainer = trainer_for(dataset, tuning={"sh_degree_every": 0.25})
     for _ in range(5):
         trainer.step()
-    assert not any(trainer.optimizers["shN"].state.values())
+    assert "square_avg" not in trainer.optimizers["shN"].state[trainer.params["shN"]]
     trainer.step()
     assert trainer.params["shN"][:, :3].any()
     assert not trainer.params["shN"][:, 3:].any()
@@ -238,36 +233,17 @@ def shapes_only(means, quats, scales, opacities, colors, viewmats, Ks, width, he
 def test_a_step_outside_rounds_never_waits_for_the_device(tiny, tmp_path, monkeypatch, flags):
     """Meta tensors have no values: reading one raises, as does mixing it with a CPU tensor."""
     monkeypatch.setattr(gsplat, "rasterization", shapes_only)
+    monkeypatch.setattr(gsplat, "spherical_harmonics", lambda _, directions, terms, seen: terms.sum(-2))
     monkeypatch.setattr(ScoreStrategy, "check_sanity", lambda *_: None)  # once, before the first step
     clear = with_photos(tiny, tmp_path / "clear", lambda p: np.dstack([p, p[..., 0]]))
     dataset = load_dataset(clear, DatasetOptions(masks=write_masks(tiny, tmp_path / "masks", LEFT)))
     monkeypatch.setattr(solidity, "EVERY", 2)
     flags = flags | {"exposure": "on", "refine_poses": True, "background": "white"}
     trainer = trainer_for(dataset, "meta", tuning={"opacity_penalty": 0.1, "scale_penalty": 0.1}, **flags)
-    assert all(trainer.step().is_meta for _ in range(3))
+    assert all(trainer.step().is_meta for _ in range(4))
     if flags.get("strategy") != "none":
         with pytest.raises((RuntimeError, NotImplementedError), match=r"(?i)meta|data"):
             trainer.step()  # the first round, which has to read values
-
-
-def test_a_second_learned_part_is_trained_and_saved_like_the_head(dataset, monkeypatch):
-    class Tint(LearnedPart):
-        def fold(self, gaussians):
-            return {**gaussians, "sh0": self.module(gaussians["sh0"])}
-
-    def parts(*arguments):
-        return [*learned_parts(*arguments), Tint("tint", ScalarScale(1.0))]
-
-    monkeypatch.setattr(trainer_module, "learned_parts", parts)
-    monkeypatch.setattr(Tuning, "tint_rate", 0.01, raising=False)
-    trainer = trainer_for(dataset)
-    for _ in range(6):
-        trainer.step()
-    restored = Trainer(dataset, trainer.settings, saved=deepcopy(trainer.state_dict()))
-    assert same(finish(restored), finish(trainer))
-    tint = trainer.parts[1].module.scale
-    assert restored.parts[1].module.scale == tint != 1
-    assert torch.equal(trainer.gaussians()["sh0"], tint * trainer.params["sh0"])
 
 
 def test_an_antialiased_model_is_drawn_and_scored_in_that_mode(dataset, device):

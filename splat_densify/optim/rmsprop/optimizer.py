@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from splat_densify.errors import InputError
-from splat_densify.optim.rmsprop.rules import Anchored, Group, Model, Rule, State, own_rules
+from splat_densify.optim.rmsprop.rules import Anchored, Group, Model, OwnAxes, Rule, State, own_rules
+from splat_densify.stored.rmsprop import upgrade_rmsprop
 
 DRIFT_ALPHA = 0.97
 
@@ -72,6 +73,16 @@ class RMSprop(torch.optim.Optimizer):
         self._rules = own_rules(own_axes, float(axes_power))
         self._anchoring: Anchored | None = None
 
+    @property
+    def axes_power(self) -> float | None:
+        """None without `own_axes`."""
+        return rule.power if isinstance(rule := self._rules[None], OwnAxes) else None
+
+    @property
+    def anchor(self) -> torch.optim.Optimizer | None:
+        """What `anchor_to` was given."""
+        return None if self._anchoring is None else self._anchoring.sh0
+
     def anchor_to(self, sh0: "RMSprop | None", *, strict: bool = False) -> None:
         """For the optimiser of `shN`: its steps leave each Gaussian's mean colour alone. None ends that.
 
@@ -91,18 +102,8 @@ class RMSprop(torch.optim.Optimizer):
         return super().__getstate__() | {"_rules": self._rules, "_anchoring": self._anchoring}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """`load_state_dict` ends here too. What an earlier version saved has no drift, bound or rules."""
-        old = {name: state.get(name) for name in ("_own_axes", "_axes_power", "_anchor", "_anchored")}
-        super().__setstate__({name: value for name, value in state.items() if name not in old})
-        for group in self.defaults, *self.param_groups:
-            group.setdefault("drift", 0.0)
-            group.setdefault("drift_alpha", DRIFT_ALPHA)
-            group.setdefault("max_step", 0.0)
-        if "_rules" not in vars(self):
-            self._rules, self._anchoring = own_rules(old["_own_axes"], old["_axes_power"] or 0.0), None
-            for shN, sh0 in (self, old["_anchor"]), (old["_anchored"], self):
-                if hasattr(shN, "param_groups") and hasattr(sh0, "param_groups"):  # both are unpickled
-                    shN.anchor_to(sh0)  # type: ignore[union-attr]
+        super().__setstate__(state)
+        upgrade_rmsprop(self, own_rules)
 
     def add_param_group(self, param_group: Group) -> None:
         super().add_param_group({**param_group, **_checked(param_group)})

@@ -1,4 +1,4 @@
-"""One step of RMSprop in the place of several, on the sum of their gradients."""
+"""One step of RMSprop or Adam in the place of several, on the sum of their gradients."""
 
 import math
 from collections.abc import Iterator
@@ -15,9 +15,13 @@ def pooling(count: int, *optimizers: Optimizer) -> Iterator[float]:
     the mean square valid when `count` changes, and a rate that much higher keeps the pace.
     """
     groups = [group for optimizer in optimizers for group in optimizer.param_groups] if count > 1 else []
-    before = [{key: group[key] for key in ("lr", "drift_alpha")} for group in groups]
+    before = [{key: group[key] for key in ("lr", "drift_alpha", "betas") if key in group} for group in groups]
     for group in groups:
-        group.update(lr=group["lr"] * math.sqrt(count), drift_alpha=group["drift_alpha"] ** count)
+        group.update(lr=group["lr"] * math.sqrt(count))
+        if "betas" in group:
+            group.update(betas=(group["betas"][0] ** count, group["betas"][1]))
+        else:
+            group.update(drift_alpha=group["drift_alpha"] ** count)
     try:
         yield count**-0.5
     finally:

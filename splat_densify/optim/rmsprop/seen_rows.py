@@ -12,32 +12,93 @@ from torch import Tensor
 
 from splat_densify.kernels.paths import Function, Operation, trial_values
 from splat_densify.optim.rmsprop.optimizer import RMSprop, make_optimizers
-from splat_densify.optim.rmsprop.pooling import pooling
 from splat_densify.optim.rmsprop.rules import Group, State
 
 NAMES = "means", "scales", "quats", "opacities", "sh0", "shN"  # in the order in which they step
+_SQUEEZED = {"opacities": (), "sh0": (1, 3)}
+_ABSENT = dict.fromkeys(("quats", "opacities"), ("max_step",)) | dict.fromkeys(
+    NAMES[4:], ("max_step", "drift")
+)
+
+
+class Part(NamedTuple):
+    """One parameter of an `Update`, in gsplat's shape. Each tensor has a row for each Gaussian."""
+
+    values: Tensor
+    state: State
+    group: Group
+    grads: Tensor
 
 
 class Update(NamedTuple):
-    """The optimisers are those of `Method`: own axes and turns, drift, and anchored colour."""
+    """The optimisers are ones that `serves` accepts."""
 
     optimizers: Mapping[str, RMSprop]
-    grads: Mapping[str, Tensor]  # like the parameters; rows that are not seen may hold anything
+    grads: Mapping[
+        str, Tensor
+    ]  # `shN` takes part only if it has one. Rows that are not seen may hold anything
     weight: float  # on those gradients
     last: Tensor  # [N]: the number of each row's latest update
     number: int  # of this one
     everyone: bool  # whether the rows that are not seen catch up too
-    shaded: bool  # whether `shN` takes part
-    axes_power: float
+    lag: float = 1.0  # each missed update stood for this many times as many views as this one; see `pooling`
 
-    def part(self, name: str) -> tuple[Tensor, State, Group]:
-        optimizer = self.optimizers[name]
-        group = optimizer.param_groups[0]
-        param = group["params"][0]
+    @property
+    def shaded(self) -> bool:
+        return "shN" in self.grads and self.grads["shN"].shape[1] > 0
+
+    @property
+    def axes_power(self) -> float:
+        return self.optimizers["means"].axes_power or 0.0
+
+    @property
+    def missed_drift(self) -> tuple[float, float]:
+        """The share of the drift that outlasts one missed update, and how many steps of it all add up to."""
+        decay = self.optimizers["means"].param_groups[0]["drift_alpha"] ** self.lag
+        return decay, decay / (1 - decay)
+
+    def part(self, name: str) -> Part:
         if name == "shN" and not self.shaded:  # it gets no state before its first step
             shapes = {"square_avg": (0, 0, 0), "anchor_slopes": (0, 0), "age": (0,), "anchor_weight": (0,)}
-            return param.detach(), {key: param.new_empty(shape) for key, shape in shapes.items()}, group
-        return param.detach(), optimizer.state_of(param, group), group
+            state = {key: self.last.new_empty(shape) for key, shape in shapes.items()}
+            return Part(state["square_avg"], state, {"lr": 0.0}, state["square_avg"])
+        optimizer = self.optimizers[name]
+        group = optimizer.param_groups[0]
+        param, grads = group["params"][0], self.grads[name]
+        values, state = param.detach(), optimizer.state_of(param, group)
+        if name in _SQUEEZED and values.dim() == 2:  # nerfstudio's opacities [N, 1] and colours [N, 3]
+            shape = len(values), *_SQUEEZED[name]
+            state = {key: t.view(shape) if t.dim() == 2 else t for key, t in state.items()}
+            values, grads = values.view(shape), grads.view(shape)
+        return Part(values, state, group, grads)
+
+
+def serves(optimizers: Mapping[str, Any]) -> bool:
+    """Whether these are RMSprops with the rules that the kernels have, as `Method` builds them by default."""
+    if not all(isinstance(optimizer, RMSprop) for optimizer in optimizers.values()):
+        return False
+    groups = {name: optimizer.param_groups[0] for name, optimizer in optimizers.items()}
+    params, first = {name: group["params"][0] for name, group in groups.items()}, groups["means"]
+    for name, group in groups.items():
+        drifts = name in NAMES[:4]
+        shared = ("alpha", "eps", "warmup", "drift", "drift_alpha")[: 5 if drifts else 3]
+        absent = ("momentum", "centered", "weight_decay", *_ABSENT.get(name, ()))
+        if any(group[key] != first[key] for key in shared) or any(group[key] for key in absent):
+            return False
+    anchored = "shN" not in groups or (
+        optimizers["shN"].anchor is optimizers["sh0"]
+        and groups["sh0"]["lr"] > 0
+        and params["shN"].shape[1] <= 15
+    )
+    return (
+        anchored
+        and all(
+            (first["warmup"], first["drift"], optimizers["means"].axes_power, optimizers["quats"].axes_power)
+        )
+        and all(param.dtype == torch.float32 and param.is_contiguous() for param in params.values())
+        and params["scales"].shape[1:] == (3,)
+        and params["sh0"].shape[1:].numel() == 3
+    )
 
 
 def reference(seen: Tensor, update: Update) -> None:
@@ -47,18 +108,24 @@ def reference(seen: Tensor, update: Update) -> None:
     """
     moving = (seen > 0) | update.everyone
     names = NAMES if update.shaded else NAMES[:-1]
+    params = [update.optimizers[name].param_groups[0]["params"][0] for name in names]
+    before = [param.grad for param in params]
     for number in range(int(update.last.where(moving, update.number).min()) + 1, update.number + 1):
         rows = (moving & (update.last < number)).nonzero()[:, 0]
-        params = [update.optimizers[name].param_groups[0]["params"][0] for name in names]
         for name, param in zip(names, params, strict=True):
             values = update.grads[name][rows] * update.weight
             values[(seen[rows] == 0) | (number < update.number)] = 0
             param.grad = torch.sparse_coo_tensor(
                 rows[None], values, param.shape, device=param.device, check_invariants=False
             )
-        for name, param in zip(names, params, strict=True):
-            update.optimizers[name].step()
-            param.grad = None
+        for name in names:
+            group = update.optimizers[name].param_groups[0]
+            decay = group["drift_alpha"]
+            group["drift_alpha"] = decay**update.lag if number < update.number else decay
+            RMSprop.step(update.optimizers[name])
+            group["drift_alpha"] = decay
+    for param, gradient in zip(params, before, strict=True):
+        param.grad = gradient
     update.last.masked_fill_(moving, update.number)
     seen.zero_()
 
@@ -75,12 +142,12 @@ def trial_update(device: torch.device, count: int = 71, bands: int = 15) -> tupl
         optimizers[name].param_groups[0]["drift"] = 2.0
     grads = {name: trial_values(device, count, *shape, phase=1) for name, shape in shapes.items()}
     last = (trial_values(device, count, phase=2) * 3).abs().round()
-    update = Update(optimizers, grads, 0.5, last, 4, False, bands > 0, 0.5)
+    update = Update(optimizers, grads, 0.5, last, 4, False, lag=2.0)
     for name in NAMES:
-        for key, values in update.part(name)[1].items():
+        for key, values in update.part(name).state.items():
             values += trial_values(device, *values.shape, phase=3).abs() * _TRIAL_STATE.get(key, 1)
-        update.part(name)[1]["age"].round_()
-    update.part("quats")[1]["drift"] *= 0.01  # or the axes of the positions would turn as they coast
+        update.part(name).state["age"].round_()
+    update.part("quats").state["drift"] *= 0.01  # or the axes of the positions would turn as they coast
     return (trial_values(device, count, phase=4) > -0.5).float(), update
 
 
@@ -92,7 +159,7 @@ def _trial(step: Function, device: torch.device) -> Sequence[Tensor]:
     step(seen, update)
     return [
         update.last,
-        *(t for name in NAMES for t in (update.part(name)[0], *update.part(name)[1].values())),
+        *(t for name in NAMES for t in (update.part(name).values, *update.part(name).state.values())),
     ]
 
 
@@ -103,73 +170,3 @@ seen_rows_step = Operation(
     triton="splat_densify.optim.rmsprop.cuda.seen_rows:step",
     numba="splat_densify.optim.rmsprop.cpu.seen_rows:step",
 )
-
-
-class SeenRows:
-    """Collects a model's gradients where they are not zero, and makes the updates from them.
-
-    A renderer adds to `grads` and raises `seen`. It overwrites a row whose `seen` is still zero.
-    """
-
-    def __init__(
-        self, params: Mapping[str, Tensor], optimizers: Mapping[str, Any], axes_power: float
-    ) -> None:
-        self._params, self._optimizers, self._axes_power = params, optimizers, axes_power
-        for name in NAMES:
-            optimizers[name].step()  # with no gradient, or its schedule warns that it never steps
-        self._begin()
-
-    def _begin(self) -> None:
-        self._means, self._number = self._params["means"], 0
-        self.grads = {name: torch.zeros_like(self._params[name]) for name in NAMES}
-        self.seen, self._last = (self._means.new_zeros(len(self._means)) for _ in range(2))
-
-    def follow(self) -> None:
-        """Call it after the rows may have been replaced, which needs a `step` of everyone just before."""
-        if self._params["means"] is not self._means:
-            self.grads = {}  # frees them first
-            self._begin()
-
-    @torch.no_grad()
-    def step(
-        self, weight: float = 1.0, pooled: int = 1, *, everyone: bool = False, shaded: bool = True
-    ) -> None:
-        """`pooled` is the argument of `pooling`. At 0, the gradients only wait for the next call."""
-        if not pooled:
-            return
-        self._number += 1
-        choices = everyone, shaded, self._axes_power
-        with pooling(pooled, *(self._optimizers[name] for name in NAMES)) as share:
-            update = Update(self._optimizers, self.grads, weight * share, self._last, self._number, *choices)
-            seen_rows_step(self.seen, update)
-        if everyone:  # float32 counts exactly only up to 2^24
-            self._number = 0
-            self._last.zero_()
-
-    @torch.no_grad()
-    def take_autograds(self) -> None:
-        """Add what autograd has left in `.grad`, as it does for a penalty on all Gaussians."""
-        if dense := {name: grad for name in NAMES if (grad := self._params[name].grad) is not None}:
-            self.clear_unseen()
-            self.seen.fill_(1)
-        for name, grad in dense.items():
-            self.grads[name] += grad
-            self._params[name].grad = None
-
-    def clear_unseen(self) -> None:
-        """Make `grads` whole gradients."""
-        unseen = (self.seen == 0).nonzero()[:, 0]
-        for grad in self.grads.values():
-            grad.index_fill_(0, unseen, 0)
-
-    def state_dict(self) -> dict[str, Any]:
-        rows = self.seen.nonzero()[:, 0]
-        waiting = {name: grad[rows] for name, grad in self.grads.items()}
-        return {"number": self._number, "last": self._last, "seen": self.seen, "grads": waiting}
-
-    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        self._number = saved["number"]
-        self._last.copy_(saved["last"])
-        rows = self.seen.copy_(saved["seen"]).nonzero()[:, 0]
-        for name, grad in self.grads.items():
-            grad[rows] = saved["grads"][name].to(grad.device)

@@ -3,10 +3,9 @@
 import torch
 
 from splat_densify.data.dataset import Dataset
-from splat_densify.optim import ScalarScale
 from splat_densify.train.frame import Frame
-from splat_densify.train.parts.corrections import Exposure, PhotoRows, Poses, world_freedoms
-from splat_densify.train.parts.learned import LearnedPart, OpacityHead
+from splat_densify.train.parts.corrections import Exposure, Poses, world_freedoms
+from splat_densify.train.parts.learned import LearnedPart, PhotoRows
 from splat_densify.train.settings import Settings
 
 
@@ -16,8 +15,6 @@ def learned_parts(
     """The parts that `settings` turn on, at their start values."""
     tuning = settings.tuning
     parts: list[LearnedPart] = []
-    if settings.opacity_head:
-        parts.append(OpacityHead("head", ScalarScale(tuning.head_start).to(device), tuning.head_start))
     if settings.exposure:
         rows = PhotoRows(dataset, 3).to(device)
         parts.append(Exposure("exposure", rows, tuning.exposure_rate, tuning.correction_decay))

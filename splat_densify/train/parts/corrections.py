@@ -5,79 +5,23 @@ turn, shift and scale. They are removed after every update, so that the scene ke
 and COLMAP's frame.
 """
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import Module, Parameter
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import ExponentialLR, LRScheduler
 
 from splat_densify.data.dataset import Dataset
-from splat_densify.method import Method
 from splat_densify.train.frame import Frame
 from splat_densify.train.parts.learned import LearnedPart
 from splat_densify.train.views import View
 
 _SHIFT = 0.05  # viewing distances of a camera's shift that weigh as much as one radian of its turn
-_MEMORY = 0.9  # of a photo's mean square gradient, from one visit to the next
 _LEAST_GAIN = 0.1
 
 
-class PhotoRows(Module):
-    """A row of numbers for each training photo, starting at zero."""
-
-    def __init__(self, dataset: Dataset, width: int) -> None:
-        super().__init__()
-        self.values = Parameter(torch.zeros(len(dataset.train), width))
-        self._rows = {index: row for row, index in enumerate(dataset.train)}
-
-    def forward(self, view: View) -> Tensor:
-        return self.values[self._rows[view.index]]
-
-
-class VisitedRows(Optimizer):
-    """RMSprop in which only the rows with a gradient age and move, so a step is a share of one visit's worth.
-
-    With a plain optimiser, a photo's step would grow with the number of photos between its visits.
-    """
-
-    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
-        super().__init__(params, {"lr": lr})
-
-    @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        (group,) = self.param_groups
-        (param,) = group["params"]
-        if (grad := param.grad) is None:
-            return
-        state = self.state[param]
-        if not state:
-            state.update(square_avg=torch.zeros_like(param), weight=torch.zeros_like(param[:, :1]))
-        grad = grad.nan_to_num(0.0, 0.0, 0.0)
-        blend = (1 - _MEMORY) * grad.any(1, keepdim=True)
-        state["square_avg"].lerp_(grad * grad, blend)
-        state["weight"] += blend * (1 - state["weight"])
-        deviation = (state["square_avg"] / state["weight"].clamp(min=1e-12)).sqrt_().add_(1e-15)
-        param.addcdiv_(grad, deviation, value=-group["lr"])
-
-
 @dataclass(frozen=True)
-class _Correction(LearnedPart):
-    module: PhotoRows
-    rate: float
-    decay: float
-
-    def optimise(self, method: Method, key: str) -> tuple[Optimizer, LRScheduler]:
-        optimizer = VisitedRows([self.module.values], self.rate)
-        return optimizer, ExponentialLR(optimizer, self.decay ** (1 / method.updates))
-
-
-@dataclass(frozen=True)
-class Exposure(_Correction):
+class Exposure(LearnedPart):
     """A gain for each photo and colour channel. The rows hold gain - 1, with a mean of zero."""
 
     def develop(self, image: Tensor, view: View) -> Tensor:
@@ -90,7 +34,7 @@ class Exposure(_Correction):
 
 
 @dataclass(frozen=True)
-class Poses(_Correction):
+class Poses(LearnedPart):
     """A turn and a shift of each camera, both in its own axes."""
 
     start: int

@@ -1,39 +1,64 @@
-"""What a run learns beside its Gaussians."""
+"""What a run learns beside its Gaussians: a row of numbers for each training photo."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
-from splat_densify.method import Method
-from splat_densify.optim import ScalarScale
+from splat_densify.data.dataset import Dataset
+from splat_densify.method.blueprint import Blueprint
+from splat_densify.train.ranks import Ranks
 from splat_densify.train.views import View
+
+_MEMORY = 0.9  # of a photo's mean square gradient, from one visit to the next
+
+
+class PhotoRows(Module):
+    """A row of numbers for each training photo, starting at zero, and their RMSprop.
+
+    Only the rows with a gradient age and move, so a step is a share of one visit's worth. With a plain
+    optimiser, a photo's step would grow with the number of photos between its visits.
+    """
+
+    square_avg: Tensor
+    weight: Tensor
+
+    def __init__(self, dataset: Dataset, width: int) -> None:
+        super().__init__()
+        self.values = Parameter(torch.zeros(len(dataset.train), width))
+        self.register_buffer("square_avg", torch.zeros(len(dataset.train), width))
+        self.register_buffer("weight", torch.zeros(len(dataset.train), 1))
+        self._rows = {index: row for row, index in enumerate(dataset.train)}
+
+    def forward(self, view: View) -> Tensor:
+        return self.values[self._rows[view.index]]
+
+    def gradient(self) -> Tensor:
+        if self.values.grad is None:
+            self.values.grad = torch.zeros_like(self.values)
+        return self.values.grad
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        grad, self.values.grad = self.gradient().nan_to_num(0.0, 0.0, 0.0), None
+        blend = (1 - _MEMORY) * grad.any(1, keepdim=True)
+        self.square_avg.lerp_(grad * grad, blend)
+        self.weight += blend * (1 - self.weight)
+        deviation = (self.square_avg / self.weight.clamp(min=1e-12)).sqrt_().add_(1e-15)
+        self.values.addcdiv_(grad, deviation, value=-rate)
 
 
 @dataclass(frozen=True)
 class LearnedPart:
-    """A module whose parameters belong to no single Gaussian, so that a strategy must not see them.
-
-    The trainer treats every part alike. Each of its parameters gets an optimiser and a schedule, is summed
-    over ranks, and is averaged over the end of the run. The module's state is saved in the checkpoint under
-    `name`.
-    """
+    """Its `rate` decays to the share `decay` by the end. A checkpoint holds its module under `name`."""
 
     name: str
-    module: Module
-
-    def parameters(self) -> dict[str, Parameter]:
-        """By key: the part's name, followed by the parameter's own name if there are several."""
-        own = dict(self.module.named_parameters())
-        return {self.name if len(own) == 1 else f"{self.name}_{key}": param for key, param in own.items()}
-
-    def optimise(self, method: Method, key: str) -> tuple[Optimizer, LRScheduler]:
-        """For one parameter: the method's, at the rate `<key>_rate` of `Tuning`."""
-        optimizer = method.build_optimizer(key, self.parameters(), method.rate(key, 1.0))
-        return optimizer, method.build_schedule(key, optimizer)
+    module: PhotoRows
+    rate: float
+    decay: float
 
     def aim(self, view: View, update: int) -> View:
         """The camera from which a training view is drawn."""
@@ -46,24 +71,35 @@ class LearnedPart:
     def after_update(self) -> None:
         pass
 
-    def fold(self, gaussians: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        """The Gaussians as they are drawn and exported, given the ones that are stored."""
-        return gaussians
 
-    def start_values(self, gaussians: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        """What to store at the start, so that `fold` gives `gaussians`."""
-        return gaussians
+class Learning:
+    """Steps the parts whenever the Gaussians move, and averages them over the same end of the run."""
 
+    def __init__(self, parts: Sequence[LearnedPart], method: Blueprint, ranks: Ranks) -> None:
+        self._parts, self._updates, self._ranks = parts, method.updates, ranks
+        self._average = method.build_average({part.name: part.module.values for part in parts})
 
-@dataclass(frozen=True)
-class OpacityHead(LearnedPart):
-    """One learned factor on all opacity logits."""
+    def rates(self, done: int) -> dict[str, float]:
+        return {part.name: part.rate * part.decay ** (done / self._updates) for part in self._parts}
 
-    module: ScalarScale
-    start_scale: float
+    def after_update(self, done: int, moved: bool) -> None:
+        if moved:
+            self._ranks.sum([part.module.gradient() for part in self._parts])
+            for part, rate in zip(self._parts, self.rates(done - 1).values(), strict=True):
+                part.module.step(rate)
+                part.after_update()
+        self._average.after_update(done)
 
-    def fold(self, gaussians: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        return {**gaussians, "opacities": self.module(gaussians["opacities"])}
+    def state_dict(self) -> dict[str, Any]:
+        """Every rank must call it."""
+        waiting = {part.name: part.module.gradient().clone() for part in self._parts}
+        self._ranks.sum(list(waiting.values()))
+        modules = {part.name: part.module.state_dict() for part in self._parts}
+        return {"modules": modules, "waiting": waiting, "average": self._average.state_dict()}
 
-    def start_values(self, gaussians: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        return {**gaussians, "opacities": gaussians["opacities"] / self.start_scale}
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        for part in self._parts:
+            part.module.load_state_dict(saved["modules"][part.name])
+            if self._ranks.first:
+                part.module.gradient().copy_(saved["waiting"][part.name])
+        self._average.load_state_dict(saved["average"])

@@ -28,7 +28,7 @@ _OUTLINE: dict[str, Any] = {
     "plan": {"fingerprint": str, "options": dict, "settings": dict, "save_every": int | None},
     "journal": {"history": list},
     "trainer": {
-        "updates_done": int,
+        "engine": {"done": int},
         "frame": dict.fromkeys(("center", "unit", "radius"), object),
         "params": dict.fromkeys(("means", "scales", "quats", "opacities", "sh0", "shN"), torch.Tensor),
     },

@@ -1,20 +1,20 @@
 """The trainer's tuned numbers: the method's, and those of its loss and of gsplat's strategies.
 
 Points in time are shares of the run. Lengths are shares of the scene's extent (see `frame.py`).
-A new field needs an entry in `upgrade.OLD_VALUES`, so that older checkpoints resume as they began.
+A new field needs an entry in `stored.checkpoints.ADDED`.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, get_type_hints
 
+from splat_densify.choices import OptimizerName
 from splat_densify.densify import ScoreStrategy
 from splat_densify.errors import InputError
-from splat_densify.method.ranges import Decay, Opacity, Share, Time
 from splat_densify.method.start import start_count
 from splat_densify.method.tuning import MethodTuning, haste_of
 from splat_densify.train.config import StrategyName
-from splat_densify.values import typed_table
+from splat_densify.values import Decay, Opacity, Share, Time, typed_table
 
 _STANDARD_SIZE = 1300
 _COARSE_FROM = 400  # pixels. Smaller photos take too little of a step's time for halving them to pay
@@ -27,7 +27,7 @@ class Tuning(MethodTuning):
 
     # The loss. `alpha_weight` is for photos with alpha. The penalties multiply the mean opacity and scale.
     ssim_weight: Share = 0.2
-    slope_weight: float = field(default=0.5, kw_only=True)
+    slope_weight: float = 0.5
     alpha_weight: float = 0.5
     # The weight of `solidity.DepthTerm`, and that of the alpha where a photo shows a plain background.
     depth_weight: float = 0.1
@@ -46,8 +46,6 @@ class Tuning(MethodTuning):
     correction_decay: Decay = 0.05
     # `sh_keep` chooses its non-zero coefficients at `sparsify_at`.
     sparsify_at: Time = 0.8
-    # Whether rows are kept in spatial order, and wait for their updates while they are out of view.
-    skip_unseen: bool = field(default=True, kw_only=True)
 
     # Refinement. Gaussians larger than `prune_above` are pruned after `prune_large_after` by gsplat's
     # default strategy, and after the first opacity reset by `score`.
@@ -74,12 +72,13 @@ def tuning_for(
     *,
     trained: bool = False,
     plain: bool = False,
+    optimizer: OptimizerName = "rmsprop",
 ) -> Tuning:
     """The numbers for a strategy and a run of `steps` views at `max_size` pixels, with `overrides` on top.
 
     `trained`: the run starts from a trained model. `plain`: the photos have a plain background.
     """
-    tuning = _for_strategy(Tuning.for_length(steps), strategy, haste_of(steps), max_size)
+    tuning = _for_strategy(Tuning.for_length(steps, optimizer), strategy, haste_of(steps), max_size)
     tuning = tuning.with_spaced_rounds(steps)
     if trained:
         tuning = tuning.for_trained_start()

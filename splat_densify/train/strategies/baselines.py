@@ -56,7 +56,7 @@ class DefaultDensifier(Densifier):
         if self.rounds.due(update):
             self._refine(update)
         reset_every = self.settings.update_at(self.settings.tuning.opacity_reset_every)
-        if reset_every and update % reset_every == 0 and self.watches(update):
+        if reset_every and update and update % reset_every == 0 and self.watches(update):
             ops.reset_opa(self.params, self.optimizers, self.state, 2 * self.strategy.prune_opa)
 
     def _refine(self, update: int) -> None:
@@ -117,6 +117,8 @@ class MCMCDensifier(Densifier):
         self.state = self.strategy.initialize_state()
 
     def after_update(self, update: int) -> None:
+        if update + 1 == self.settings.updates and not self.rounds.due(update):
+            return  # no noise on the result
         device, rate = self.params["means"].device, self.optimizers["means"].param_groups[0]["lr"]
         if self.rounds.due(update):
             self._check_opacities()

@@ -11,7 +11,6 @@ from torch.optim import Optimizer
 from splat_densify.choices import pixel_map_of
 from splat_densify.densify import Score, ScoreStrategy
 from splat_densify.densify.state import SUMS
-from splat_densify.optim import ScalarScale
 from splat_densify.render import blend_weights
 from splat_densify.train.ranks import Ranks
 from splat_densify.train.settings import Settings
@@ -20,13 +19,12 @@ from splat_densify.train.views import View
 
 @dataclass(eq=False)
 class Densifier:
-    """The strategy `none`, and the base of the others. Updates are numbered from 1."""
+    """The strategy `none`, and the base of the others. As in gsplat, `update` counts from 0."""
 
     params: dict[str, Parameter]
     optimizers: dict[str, Optimizer]
     settings: Settings
     extent: float
-    head: ScalarScale | None
     ranks: Ranks
     focus: Score | None = None
     absgrad: bool = field(default=False, init=False)
@@ -92,9 +90,7 @@ class ScoreDensifier(Densifier):
         )
         self.strategy.check_sanity(self.params, self.optimizers)
         self.absgrad = self.strategy.absgrad
-        self.state = self.strategy.initialize_state(
-            self.extent, opacity_head=self.head, blend_weights=blend_weights
-        )
+        self.state = self.strategy.initialize_state(self.extent, blend_weights=blend_weights)
         self.state["seed"] = settings.seed
 
     def watches(self, update: int) -> bool:

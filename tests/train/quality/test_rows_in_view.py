@@ -12,7 +12,6 @@ from splat_densify.train.config import TrainConfig
 from splat_densify.train.evaluation import evaluate
 from splat_densify.train.settings import resolve
 from splat_densify.train.trainer import Trainer
-from splat_densify.train.updating import RowsInView
 from tests.train.hard_scenes import walk_through
 from tests.train.runs import finish
 
@@ -33,7 +32,6 @@ def start(dataset, steps, tuning, saved=None, **flags):
 def test_the_picture_is_as_good_as_on_all_rows(corridor, flags):
     calm = {"means_rate": 1e-4, "scales_rate": 0.01}  # or chance decides by 2 dB
     trainers = [start(corridor, 100, calm | {"skip_unseen": skip}, **flags) for skip in (True, False)]
-    assert [isinstance(trainer.updating, RowsInView) for trainer in trainers] == [True, False]
     skipping, whole = (evaluate(finish(trainer).splats(), corridor)["psnr"] for trainer in trainers)
     assert whole - 0.4 < skipping < whole + 1
 
@@ -41,9 +39,9 @@ def test_the_picture_is_as_good_as_on_all_rows(corridor, flags):
 def test_every_row_has_caught_up_at_the_end(corridor):
     trainer = start(corridor, 30, {}, strategy="none")
     ages = trainer.optimizers["means"].state
-    for _ in range(29):
+    for _ in range(28):
         trainer.step()
-    assert ages[trainer.params["means"]]["age"].min() < 25
+    assert ages[trainer.params["means"]]["age"].min() < 24
     assert set(ages[finish(trainer).params["means"]]["age"].tolist()) == {30}
 
 
@@ -52,7 +50,7 @@ def test_it_resumes_exactly_amid_a_pool_of_views_and_on_other_threads(corridor):
     trainer = start(corridor, 60, tuning, budget=5000)
     for _ in range(22):
         trainer.step()
-    assert trainer.method.pooled(22) == 0
+    assert trainer.engine.pool.count > 0
     torch.save(trainer.state_dict(), file)
     saved = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
     with reserve_cores(3):

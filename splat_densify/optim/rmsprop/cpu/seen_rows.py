@@ -21,31 +21,78 @@ from splat_densify.optim.rmsprop.seen_rows import NAMES, Update
 _TASK = 512  # rows
 
 
+class Rows(NamedTuple):
+    """One parameter's arrays, and its rate."""
+
+    values: np.ndarray
+    grads: np.ndarray
+    squares: np.ndarray
+    memory: np.ndarray  # the drift, or the anchor's slopes. `sh0` has neither
+    ages: np.ndarray
+    rate: np.float32
+
+
+class Model(NamedTuple):
+    means: Rows
+    scales: Rows
+    quats: Rows
+    opacities: Rows
+    sh0: Rows
+    shN: Rows
+    anchor_weights: np.ndarray
+
+
+class Numbers(NamedTuple):
+    """The settings of an update, each a float32."""
+
+    alpha: float
+    fresh: float  # 1 - alpha
+    log_alpha: float  # to the base 2
+    log_drift: float  # these two are from `Update.missed_drift`
+    coast: float
+    eps: float
+    warmup: float
+    now: float  # these three are `drift_weights`
+    later: float
+    blend: float
+    weight: float
+    number: float
+    typical: float  # the log scale whose step has the plain rate
+    power: float
+    farthest: float  # the bounds on the steps of a position and of a log scale
+    most_growth: float
+
+
 def step(seen: Tensor, update: Update) -> None:
-    parts, arrays = [update.part(name) for name in NAMES], []
-    for name, (param, state, _) in zip(NAMES, parts, strict=True):
-        third = state.get("drift", state.get("anchor_slopes", param))  # sh0 has neither, and needs none
-        arrays.append(
-            tuple(t.numpy() for t in (param, update.grads[name], state["square_avg"], third, state["age"]))
-        )
-        torch.autograd.graph.increment_version(param)
-    means, scales = parts[0][2], parts[1][2]
-    numbers = (
-        *(
-            means["alpha"],
-            1 - means["alpha"],
-            _log2(means["alpha"]),
-            _log2(means["drift_alpha"]),
-            means["eps"],
-            means["warmup"],
-        ),
-        *(*drift_weights(means), update.weight, update.number),
-        *(_typical(arrays[1][0]), update.axes_power, means["max_step"], bound_of(scales)),
+    parts, rows = [update.part(name) for name in NAMES], []
+    for values, state, group, grads in parts:
+        memory = state.get("drift", state.get("anchor_slopes", values))
+        arrays = (t.numpy() for t in (values, grads, state["square_avg"], memory, state["age"]))
+        rows.append(Rows._make((*arrays, np.float32(group["lr"]))))
+        torch.autograd.graph.increment_version(values)
+    model, means = Model._make((*rows, parts[-1].state["anchor_weight"].numpy())), parts[0].group
+    (now, later, blend), (decay, coast) = drift_weights(means), update.missed_drift
+    numbers = Numbers(
+        alpha=means["alpha"],
+        fresh=1 - means["alpha"],
+        log_alpha=_log2(means["alpha"]),
+        log_drift=_log2(decay),
+        coast=coast,
+        eps=means["eps"],
+        warmup=means["warmup"],
+        now=now,
+        later=later,
+        blend=blend,
+        weight=update.weight,
+        number=update.number,
+        typical=_typical(model.scales.values),
+        power=update.axes_power,
+        farthest=means["max_step"],
+        most_growth=bound_of(parts[1].group),
     )
-    rates = np.array([group["lr"] for _, _, group in parts], np.float32)
-    rest = parts[-1][1]["anchor_weight"].numpy(), rates, np.array(numbers, np.float32)
-    tasks = len(seen) // _TASK
-    parallel(_step, tasks, seen.numpy(), update.last.numpy(), *arrays, *rest, update.everyone, update.shaded)
+    accounts = seen.numpy(), update.last.numpy()
+    numbers = Numbers._make(np.array(numbers, np.float32))
+    parallel(_step, len(seen) // _TASK, *accounts, model, numbers, update.everyone, update.shaded)
 
 
 def _log2(decay: float) -> float:
@@ -70,14 +117,9 @@ class Pace(NamedTuple):
     keep: Lanes  # the share of the mean square that outlasts them
     fade: Lanes  # the share of the drift that outlasts the missed ones
     coast: Lanes  # how many whole steps of the drift those add up to
-    blend: Lanes  # the last three are `drift_weights`
+    blend: Lanes  # those of `numbers`
     later: Lanes
-    now: float
-    fresh: float  # 1 - alpha
-    log_alpha: float
-    eps: float
-    warmup: float
-    weight: float
+    numbers: Numbers
 
 
 @inline
@@ -86,24 +128,14 @@ def _power(log_base: float, count: Lanes) -> Lanes:
 
 
 @inline
-def _pace(seen: Mask, moving: Mask, last: Lanes, numbers: np.ndarray) -> Pace:
-    alpha, fresh, log_alpha, log_drift, eps, warmup = (
-        numbers[0],
-        numbers[1],
-        numbers[2],
-        numbers[3],
-        numbers[4],
-        numbers[5],
-    )
-    now, later, blend, weight, number = numbers[6], numbers[7], numbers[8], numbers[9], numbers[10]
-    elapsed = select(moving, number - last, 0.0)
+def _pace(seen: Mask, moving: Mask, last: Lanes, numbers: Numbers) -> Pace:
+    elapsed = select(moving, numbers.number - last, 0.0)
     missed = maximum(elapsed - 1.0, spread(0.0))
-    keep, fade = select(moving, alpha * _power(log_alpha, missed), 1.0), _power(log_drift, missed)
-    coast = (1.0 - fade) * ((np.float32(1) - blend) / blend)
-    drifting = select(moving, blend, 0.0), select(moving, later, 0.0)
-    return Pace(
-        seen, elapsed, keep, fade, coast, drifting[0], drifting[1], now, fresh, log_alpha, eps, warmup, weight
-    )
+    keep = select(moving, numbers.alpha * _power(numbers.log_alpha, missed), 1.0)
+    fade = _power(numbers.log_drift, missed)
+    coast = (1.0 - fade) * numbers.coast
+    blend, later = select(moving, numbers.blend, 0.0), select(moving, numbers.later, 0.0)
+    return Pace(seen, elapsed, keep, fade, coast, blend, later, numbers)
 
 
 @inline
@@ -111,18 +143,18 @@ def _aged(ages: np.ndarray, i: int, count: int, pace: Pace) -> Lanes:
     """Age the rows, and return their warm-up factors."""
     age = load_some(ages, i, count) + pace.elapsed
     store_some(ages, i, count, age)
-    unfilled = 1.0 - _power(pace.log_alpha, maximum(age, spread(1.0)))
-    return exp2(log2(unfilled) * (np.float32(-0.5) * pace.warmup))
+    unfilled = 1.0 - _power(pace.numbers.log_alpha, maximum(age, spread(1.0)))
+    return exp2(log2(unfilled) * (np.float32(-0.5) * pace.numbers.warmup))
 
 
 @inline
 def _value(grad: Lanes, square: Lanes, drift: Lanes, boost: Lanes, rate: float, pace: Pace) -> Any:
     """One number: its step, one of its missed steps at full drift, and its new mean square and drift."""
-    grad = select(pace.seen, grad * pace.weight, 0.0)
-    square = pace.keep * square + pace.fresh * grad * grad
-    change, faded = rate * grad / (sqrt(square) * boost + pace.eps), drift * pace.fade
+    grad = select(pace.seen, grad * pace.numbers.weight, 0.0)
+    square = pace.keep * square + pace.numbers.fresh * grad * grad
+    change, faded = rate * grad / (sqrt(square) * boost + pace.numbers.eps), drift * pace.fade
     new = faded + pace.blend * (change - faded)
-    return pace.now * change + pace.later * new, pace.later * drift, square, new
+    return pace.numbers.now * change + pace.later * new, pace.later * drift, square, new
 
 
 @inline
@@ -158,48 +190,44 @@ def _subtract(values: np.ndarray, i: int, count: int, step: Any) -> None:
 
 
 @inline
-def _drifting(part: Any, grad: Any, i: int, count: int, rate: float, pace: Pace) -> Any:
+def _drifting(rows: Rows, grad: Any, i: int, count: int, pace: Pace) -> Any:
     """The step and the missed step of rows of three numbers, whose state is stored."""
-    _, _, squares, drifts, ages = part
-    before = load_rows(squares, i, count, 3), load_rows(drifts, i, count, 3)
-    step, missed, square, drift = _three(grad, before[0], before[1], _aged(ages, i, count, pace), rate, pace)
-    store_rows(squares, i, count, square)
-    store_rows(drifts, i, count, drift)
+    square, drift = load_rows(rows.squares, i, count, 3), load_rows(rows.memory, i, count, 3)
+    step, missed, square, drift = _three(
+        grad, square, drift, _aged(rows.ages, i, count, pace), rows.rate, pace
+    )
+    store_rows(rows.squares, i, count, square)
+    store_rows(rows.memory, i, count, drift)
     return step, missed
 
 
 @inline
-def _step_shapes(
-    means: Any, scales: Any, quats: Any, i: int, count: int, rates: Any, numbers: Any, pace: Pace
-) -> None:
-    typical, power, farthest, most_growth = numbers[11], numbers[12], numbers[13], numbers[14]
-    (w, x, y, z), log_scales = load_rows(quats[0], i, count, 4), load_rows(scales[0], i, count, 3)
-    step, missed = _drifting(
-        means, turned(load_rows(means[1], i, count, 3), -w, x, y, z), i, count, rates[0], pace
-    )
+def _step_shapes(means: Rows, scales: Rows, quats: Rows, i: int, count: int, pace: Pace) -> None:
+    typical, power, most_growth = pace.numbers.typical, pace.numbers.power, pace.numbers.most_growth
+    (w, x, y, z), log_scales = load_rows(quats.values, i, count, 4), load_rows(scales.values, i, count, 3)
+    step, missed = _drifting(means, turned(load_rows(means.grads, i, count, 3), -w, x, y, z), i, count, pace)
     step, missed = stretched(step, log_scales, typical, power), stretched(missed, log_scales, typical, power)
-    if farthest:
-        reach = farthest * longest(log_scales[0], log_scales[1], log_scales[2])
+    if pace.numbers.farthest:
+        reach = pace.numbers.farthest * longest(log_scales[0], log_scales[1], log_scales[2])
         step, missed = within(step, reach), within(missed, reach)
-    _subtract(means[0], i, count, turned(_with_coasting(step, missed, pace), w, x, y, z))
+    _subtract(means.values, i, count, turned(_with_coasting(step, missed, pace), w, x, y, z))
 
-    step, missed = _drifting(scales, load_rows(scales[1], i, count, 3), i, count, rates[1], pace)
+    step, missed = _drifting(scales, load_rows(scales.grads, i, count, 3), i, count, pace)
     step = _with_coasting(_bounded(step, most_growth), _bounded(missed, most_growth), pace)
     log_scales = log_scales[0] - step[0], log_scales[1] - step[1], log_scales[2] - step[2]
-    store_rows(scales[0], i, count, log_scales)
+    store_rows(scales.values, i, count, log_scales)
 
-    values, grads, squares, drifts, ages = quats
-    grad, boost = torque(load_rows(grads, i, count, 4), w, x, y, z), _aged(ages, i, count, pace)
-    old_square, old_drift = load_rows(squares, i, count, 4), load_rows(drifts, i, count, 4)
-    step, missed, square, drift = _three(grad, old_square[1:], old_drift[1:], boost, rates[2], pace)
-    store_rows(squares, i, count, (old_square[0], *square))
-    store_rows(drifts, i, count, (old_drift[0], *drift))
-    store_rows(values, i, count, spun(_with_coasting(step, missed, pace), log_scales, w, x, y, z))
+    grad, boost = torque(load_rows(quats.grads, i, count, 4), w, x, y, z), _aged(quats.ages, i, count, pace)
+    old_square, old_drift = load_rows(quats.squares, i, count, 4), load_rows(quats.memory, i, count, 4)
+    step, missed, square, drift = _three(grad, old_square[1:], old_drift[1:], boost, quats.rate, pace)
+    store_rows(quats.squares, i, count, (old_square[0], *square))
+    store_rows(quats.memory, i, count, (old_drift[0], *drift))
+    store_rows(quats.values, i, count, spun(_with_coasting(step, missed, pace), log_scales, w, x, y, z))
 
 
 @inline
-def _step_opacities(part: Any, i: int, count: int, rate: float, pace: Pace) -> None:
-    values, grads, squares, drifts, ages = part
+def _step_opacities(rows: Rows, i: int, count: int, pace: Pace) -> None:
+    values, grads, squares, drifts, ages, rate = rows
     grad, square, drift = (
         load_some(grads, i, count),
         load_some(squares, i, count),
@@ -213,14 +241,14 @@ def _step_opacities(part: Any, i: int, count: int, rate: float, pace: Pace) -> N
 
 @inline
 def _channel(grad: Lanes, square: Lanes, boost: Lanes, rate: float, pace: Pace) -> Any:
-    grad = select(pace.seen, grad * pace.weight, 0.0)
-    square = pace.keep * square + pace.fresh * grad * grad
-    return rate * grad / (sqrt(square) * boost + pace.eps), square
+    grad = select(pace.seen, grad * pace.numbers.weight, 0.0)
+    square = pace.keep * square + pace.numbers.fresh * grad * grad
+    return rate * grad / (sqrt(square) * boost + pace.numbers.eps), square
 
 
 @inline
-def _step_color(part: Any, i: int, count: int, rate: float, pace: Pace) -> None:
-    values, grads, squares, _, ages = part
+def _step_color(rows: Rows, i: int, count: int, pace: Pace) -> None:
+    values, grads, squares, _, ages, rate = rows
     grad, square, boost = (
         load_rows(grads, i, count, 3),
         load_rows(squares, i, count, 3),
@@ -234,9 +262,13 @@ def _step_color(part: Any, i: int, count: int, rate: float, pace: Pace) -> None:
 
 
 @inline
-def _step_harmonics(shN: Any, weights: Any, sh0: Any, i: int, count: int, rate: float, pace: Pace) -> None:
-    values, grads, squares, slopes, ages = shN
-    arrays, width, k = (values, squares, slopes, weights, sh0[0]), 3 * values.shape[1], pace.weight
+def _step_harmonics(shN: Rows, weights: np.ndarray, sh0: Rows, i: int, count: int, pace: Pace) -> None:
+    values, grads, squares, slopes, ages, rate = shN
+    arrays, width, k = (
+        (values, squares, slopes, weights, sh0.values),
+        3 * values.shape[1],
+        pace.numbers.weight,
+    )
     boosts, keeps = scratch(LANES), scratch(LANES)
     store(boosts, 0, _aged(ages, i, count, pace))
     store(keeps, 0, pace.keep)
@@ -244,7 +276,7 @@ def _step_harmonics(shN: Any, weights: Any, sh0: Any, i: int, count: int, rate: 
     for j in range(count):
         if seen >> j & 1:
             a, b, c = load_row(grads, (i + j) * width, width)
-            color, settings = sh0[1][i + j, 0], (rate, keeps[j], pace.fresh, pace.eps)
+            color, settings = sh0.grads[i + j, 0], (rate, keeps[j], pace.numbers.fresh, pace.numbers.eps)
             step_row(
                 arrays,
                 i + j,
@@ -259,9 +291,8 @@ def _step_harmonics(shN: Any, weights: Any, sh0: Any, i: int, count: int, rate: 
 
 @kernel
 def _step(
-    counter: Any, seen: Any, last: Any, means: Any, scales: Any, quats: Any, opacities: Any, sh0: Any,
-    shN: Any, weights: Any, rates: Any, numbers: Any, everyone: bool, shaded: bool,
-) -> None:  # fmt: skip
+    counter: Any, seen: Any, last: Any, model: Model, numbers: Numbers, everyone: bool, shaded: bool
+) -> None:
     mode = flush_denormals()
     for task in tasks(counter, -(-len(seen) // _TASK)):
         for i in range(task * _TASK, min((task + 1) * _TASK, len(seen)), LANES):
@@ -274,9 +305,9 @@ def _step(
             pace = _pace(views > 0.0, moving, before, numbers)
             store_some(last, i, count, before + pace.elapsed)
             store_some(seen, i, count, spread(0.0))
-            _step_shapes(means, scales, quats, i, count, rates, numbers, pace)
-            _step_opacities(opacities, i, count, rates[3], pace)
-            _step_color(sh0, i, count, rates[4], pace)
+            _step_shapes(model.means, model.scales, model.quats, i, count, pace)
+            _step_opacities(model.opacities, i, count, pace)
+            _step_color(model.sh0, i, count, pace)
             if shaded:
-                _step_harmonics(shN, weights, sh0, i, count, rates[5], pace)
+                _step_harmonics(model.shN, model.anchor_weights, model.sh0, i, count, pace)
     restore_denormals(mode)

@@ -24,16 +24,12 @@ _BLOCK = 256
 
 def step(seen: Tensor, update: Update) -> None:
     parts = {name: update.part(name) for name in NAMES}
-    (log_scales, _, scales), means = parts["scales"], parts["means"][2]
+    scales, means = parts["scales"], parts["means"].group
+    decay, coast = update.missed_drift
 
     def of(name: str, *keys: str) -> tuple[Tensor | float, ...]:
-        param, state, group = parts[name]
-        return (
-            param,
-            update.grads[name],
-            *(state[key] for key in ("square_avg", "age", *keys)),
-            float(group["lr"]),
-        )
+        values, state, group, grads = parts[name]
+        return values, grads, *(state[key] for key in ("square_avg", "age", *keys)), float(group["lr"])
 
     common = (
         *(
@@ -49,12 +45,12 @@ def step(seen: Tensor, update: Update) -> None:
     launch(
         _step_geometry,
         blocks(len(seen), _BLOCK),
-        *(*common, max(log_of(means["drift_alpha"]), -60.0), *drift_weights(means)),
+        *(*common, max(log_of(decay), -60.0), coast, *drift_weights(means)),
         *(value for name in NAMES[:4] for value in of(name, "drift")),
-        *(typical_scale(log_scales), float(update.axes_power), means["max_step"], bound_of(scales)),
+        *(typical_scale(scales.values), update.axes_power, means["max_step"], bound_of(scales.group)),
         **{"SHORTEST": SHORTEST, "LONGEST": LONGEST, "ROUNDEST": ROUNDEST, "BLOCK": _BLOCK, "num_warps": 8},
     )
-    bands = parts["shN"][0].shape[1] * update.shaded
+    bands = parts["shN"].values.shape[1]
     colors = *of("sh0"), *of("shN", "anchor_slopes", "anchor_weight")
     launch(
         _step_colors,
@@ -66,8 +62,8 @@ def step(seen: Tensor, update: Update) -> None:
         ROWS=ROWS,
         num_warps=8,
     )
-    for param, _, _ in parts.values():
-        torch.autograd.graph.increment_version(param)
+    for part in parts.values():
+        torch.autograd.graph.increment_version(part.values)
 
 
 @triton.jit
@@ -125,7 +121,7 @@ def _bounded(change: tl.tensor, bound: tl.tensor) -> tl.tensor:
 def _step_geometry(
     seen: tl.tensor, last: tl.tensor, count: tl.tensor, number: tl.tensor, least: tl.tensor, gain: tl.tensor,
     blend: tl.tensor, log_alpha: tl.tensor, eps: tl.tensor, warmup: tl.tensor, log_drift: tl.tensor,
-    now: tl.tensor, later: tl.tensor, fresh: tl.tensor,
+    full_coast: tl.tensor, now: tl.tensor, later: tl.tensor, fresh: tl.tensor,
     means: tl.tensor, means_grads: tl.tensor, means_squares: tl.tensor, means_ages: tl.tensor,
     means_drifts: tl.tensor, means_lr: tl.tensor,
     scales: tl.tensor, scales_grads: tl.tensor, scales_squares: tl.tensor, scales_ages: tl.tensor,
@@ -140,7 +136,7 @@ def _step_geometry(
     rows = own_rows(BLOCK)
     shown, moving, elapsed = _waiting(seen, last, rows, count, number, least)
     keep, fade = tl.exp(elapsed * log_alpha), tl.exp((elapsed - 1) * log_drift)
-    coast, at = (1 - fade) * ((1 - fresh) / fresh), 3 * rows
+    coast, at = (1 - fade) * full_coast, 3 * rows
     w = tl.load(quats + 4 * rows, moving, 1.0)
     x, y, z = three(quats + 4 * rows + 1, moving)
     s, t, u = three(scales + at, moving)

@@ -1,31 +1,34 @@
-"""A running mean for each row of a parameter, which begins anew where somebody else changes a row.
+"""The mean of each row over the end of the run, which can begin anew where somebody else changes a row.
 
-Its three tensors have the parameter's rows, and zero means "nothing yet". So they can live in an optimiser's
-state, where every operation that adds, removes or reorders Gaussians keeps them right.
+Its tensors live in an optimiser's state (see `rows.py`), and zero means "nothing yet".
 """
 
 import torch
 from torch import Tensor
+
+from splat_densify.optim import TailAverage
 
 State = dict[str, Tensor]
 MEAN, COUNT, MARK = "tail_mean", "tail_count", "tail_mark"
 _PRIME = 16_777_213  # the largest that float32 holds exactly, since optimisers cast their state to floats
 
 
-def add_sample(state: State, param: Tensor) -> None:
-    if MEAN not in state:
-        begin(state, torch.zeros_like(param), 0)
-    count = state[COUNT].add_(1).view(-1, *[1] * (param.dim() - 1))
-    state[MEAN].lerp_(param, count.reciprocal().to(param.dtype))
+def advance(state: State, param: Tensor, window: TailAverage, before: int, done: int) -> None:
+    """After the updates from `before` to `done`, of which the last lies past the start of the `window`.
 
-
-def begin(state: State, mean: Tensor, count: int) -> None:
-    state[MEAN], state[COUNT] = mean, mean.new_full(mean.shape[:1], count, dtype=torch.float32)
-
-
-def write_mean(state: State, param: Tensor) -> None:
-    """After `add_sample`."""
-    param.copy_(state[MEAN])
+    Some hosts save their result before the last update and some after it. So the mean is written into the
+    parameter after the last update but one, and again after the last, which is one more sample of it.
+    """
+    closing = done >= window.end - 1
+    if before < window.end and (closing or any(map(window.samples, range(before + 1, done + 1)))):
+        if MEAN not in state:
+            state[MEAN], state[COUNT] = torch.zeros_like(param), param.new_zeros(len(param))
+        count = state[COUNT].add_(1).view(-1, *[1] * (param.dim() - 1))
+        state[MEAN].lerp_(param, count.reciprocal())
+        if closing:
+            param.copy_(state[MEAN])
+    if done >= window.end:
+        forget(state)
 
 
 def mark_rows(state: State, param: Tensor) -> None:

@@ -1,0 +1,61 @@
+"""The opacity head, which nothing outside an update ever sees."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from splat_densify.method.blueprint import Blueprint
+from splat_densify.optim import ScalarScale
+
+
+class FoldedHead:
+    """The opacity head for a parameter that holds the folded logits, y = scale * x.
+
+    For the time of a move, the parameter is unfolded to x, with the gradients dL/dx = scale * dL/dy and
+    dL/dscale = sum(x * dL/dy). These are the updates of a `ScalarScale`, yet whatever reads y needs no head.
+
+    A step of the opacities' optimiser does this through hooks, so that the hooks which hold frozen rows can
+    lie around them. A fused step calls `unfold` and `fold` itself.
+    """
+
+    def __init__(self, method: Blueprint, opacities: Optimizer) -> None:
+        logits = opacities.param_groups[0]["params"][0]
+        self.module = ScalarScale(method.tuning.head_start).to(logits)
+        self.optimizer = method.build_optimizer("head", {"head": self.module.scale}, method.rate("head", 1.0))
+        self._unfolded: Tensor | None = None
+        self._by_hook = False
+        opacities.register_step_pre_hook(self._before_step)
+        opacities.register_step_post_hook(self._after_step)
+
+    def unfold(self, logits: Tensor, gradient: Tensor, weight: float = 1.0) -> Tensor:
+        """Step the head by `weight` times `gradient`, and return the gradient of the unfolded logits."""
+        scale = self.module.scale
+        self._unfolded = logits.detach().div_(scale)
+        pull = torch.dot(self._unfolded.reshape(-1), gradient.reshape(-1)).nan_to_num_(0.0, 0.0, 0.0)
+        gradient, scale.grad = gradient * scale, pull if weight == 1 else pull.mul_(weight)
+        self.optimizer.step()
+        return gradient
+
+    def fold(self) -> None:
+        """It does nothing if the logits are folded already."""
+        if self._unfolded is not None:
+            self._unfolded.mul_(self.module.scale)
+        self._unfolded, self._by_hook = None, False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"head": self.module.state_dict(), "head_optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self.module.load_state_dict(saved["head"])
+        self.optimizer.load_state_dict(saved["head_optimizer"])
+
+    def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
+        logits = optimizer.param_groups[0]["params"][0]
+        if self._unfolded is None and logits.grad is not None:
+            self._by_hook, logits.grad = True, self.unfold(logits, logits.grad)
+
+    def _after_step(self, *_: Any) -> None:
+        if self._by_hook:
+            self.fold()
