@@ -15,7 +15,7 @@ PARTS = {
         "regimes.collapse",
         "short runs against gsplat's gentle rates, in the command and in a host",
     ),
-    "quality": ("quality.command", "held-out quality against gsplat's strategies, at equal count"),
+    "quality": ("quality.command", "what each part of the method is worth, at equal count"),
     "pictures": ("quality.pictures", "the pictures of the manual's walk-through"),
     "hosts": ("hosts.command", "held-out quality in gsplat's own trainer, with the manual's edits"),
     "speed": ("speed.command", "a training step on the CPU"),
@@ -31,8 +31,6 @@ PARTS = {
 
 def main(arguments: list[str]) -> None:
     part, *flags = arguments or [""]
-    if part not in PARTS and any(word.partition("=")[0] == "--out" for word in arguments):
-        part, flags = "quality", arguments  # the form of 0.1.0 and 0.2.0, which named no part
     if part not in PARTS:
         print(__doc__, "", *(f"  {name:<10}{what}" for name, (_, what) in PARTS.items()), sep="\n")
         if part not in ("", "-h", "--help"):

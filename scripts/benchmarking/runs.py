@@ -10,15 +10,12 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 import torch
 
-from splat_densify import ScoreStrategy
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.events import Finished
 from splat_densify.train.run import train
-from splat_densify.train.strategies import densifier
 
 Flags = dict[str, Any]  # fields of TrainConfig
 Metrics = dict[str, Any]  # a run's metrics.json
@@ -26,18 +23,8 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 
-UNCAPPED = "uncapped"  # a flag of the benchmark alone: the budget only thins the start, and thresholds decide
-
-
-def _without_budget(**fields: Any) -> ScoreStrategy:
-    fields["budget"] = None
-    return ScoreStrategy(**fields)
-
-
-def _train(config: TrainConfig, threads: int, uncapped: bool) -> None:
+def _train(config: TrainConfig, threads: int) -> None:
     torch.set_num_threads(threads)
-    if uncapped:  # the process ends with this run
-        patch.object(densifier, "ScoreStrategy", _without_budget).start()
     *_, ending = train(config)
     if not isinstance(ending, Finished):
         raise KeyboardInterrupt
@@ -75,10 +62,9 @@ class Runner:
         """A fresh process makes the run's memory peak its own."""
         if not (folder / "metrics.json").exists():
             flags = {**flags, "device": self.device, "resume": (folder / "checkpoint.pt").exists()}
-            uncapped = flags.pop(UNCAPPED, False)
             config = TrainConfig(**{"dataset": self.scenes[scene], "out": folder, **flags})
             with ProcessPoolExecutor(1, self._context) as process:
-                process.submit(_train, config, self._threads, uncapped).result()
+                process.submit(_train, config, self._threads).result()
         metrics = json.loads((folder / "metrics.json").read_text())
         print(
             f"{scene}/{folder.name}: {metrics['psnr']:.2f} dB, {metrics['gaussians']:,} Gaussians", flush=True

@@ -1,6 +1,6 @@
 """One change to the defaults at a time."""
 
-from benchmarking.quality.comparisons import at_equal_count
+from benchmarking.quality.equal_count import at_equal_count
 from benchmarking.runs import Flags, Runner, each, markdown, mean, merged
 
 VARIANTS: dict[str, Flags] = {

@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from benchmarking.quality.comparisons import ABSGRAD, MCMC, OURS
 from benchmarking.regimes.steering import SteeredTrainer
 from benchmarking.regimes.training import Bench
 from benchmarking.runs import Flags, Metrics, Runner, markdown
@@ -18,6 +17,7 @@ from splat_densify.files import atomic_write
 from splat_densify.train.device import choose_device
 from splat_densify.train.evaluation import evaluate
 
+ABSGRAD, MCMC, OURS = "gsplat-absgrad", "gsplat-mcmc", "score"
 COUNTS = 2_500, 5_000, 10_000, 20_000
 LENGTHS = 0.5, 1, 2  # as multiples of the steps, with the second of those counts
 LINES = {

@@ -1,6 +1,6 @@
 """A finished run gets a third of its steps again: at its count, and to shrink to a third of that."""
 
-from benchmarking.quality.comparisons import at_equal_count
+from benchmarking.quality.equal_count import at_equal_count
 from benchmarking.runs import Flags, Runner, each, markdown
 
 

@@ -1,13 +1,13 @@
-"""The four regimes, and two side tables: on which datasets each runs, how long and against whom."""
+"""The four regimes, and a side table: on which datasets each runs, how long and against whom."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from benchmarking.quality.comparisons import standard_recipe
-from benchmarking.regimes.contenders import ALL, MCMC_SHIPPED, OURS, RELEASED
+from benchmarking.regimes.contenders import ALL, MCMC_SHIPPED, OURS
 from benchmarking.runs import Flags
+from splat_densify.errors import InputError
 
-Regime = Literal["standard", "few", "short", "full", "time", "no-points"]
+Regime = Literal["standard", "few", "short", "full", "no-points"]
 
 # A real run has about one Gaussian a pixel and grows eightfold. These sizes give a photo 7,500 pixels.
 SCALE_MODEL = {"garden": 108, "caliterra": 100, "skull": 106, "fern": 100, "toy": 86, "lund": 100}
@@ -15,6 +15,15 @@ SCALE_BUDGET, GROWTH = 7_000, 8
 FEW_PHOTOS = "lund", "fern", "toy-few", "skull-few"
 LONG_SCENES = "garden", "toy"
 FULL_SIZE = {"steps": 7_000, "budget": 200_000, "max_size": 648}
+# For the scenes of the papers: the recipe, and the folder of photos that they train and score on.
+PUBLISHED = {
+    **dict.fromkeys(
+        ("bicycle", "flowers", "garden", "stump", "treehill"), ("mipnerf360-outdoor", "images_4")
+    ),
+    **dict.fromkeys(("bonsai", "counter", "kitchen", "room"), ("mipnerf360-indoor", "images_2")),
+    **dict.fromkeys(("train", "truck"), ("tanks-and-temples", "images")),
+    **dict.fromkeys(("drjohnson", "playroom"), ("deep-blending", "images")),
+}
 
 
 class Case(NamedTuple):
@@ -56,15 +65,6 @@ def _without_points(scene: str) -> Case:
     return case._replace(regime="no-points", dataset=f"{scene}-bare", contenders=(OURS,))
 
 
-def _races() -> Iterator[Case]:
-    """How soon we reach the picture of the last release, at its count or at a larger one."""
-    for scene in "caliterra", "toy":
-        for who, steps, budget in (RELEASED, 3_000, 30_000), (OURS, 1_800, 30_000), (OURS, 1_500, 45_000):
-            yield Case("time", "", scene, {"steps": steps, "budget": budget, "max_size": 480}, 2, (who,))
-    for who, steps in (RELEASED, 7_000), (OURS, 4_000):
-        yield Case("time", "", "garden", FULL_SIZE | {"steps": steps}, 1, (who,))
-
-
 def all_cases() -> list[Case]:
     few = {"steps": 1_500, "budget": 4_000, "max_size": 160}
     return [
@@ -73,8 +73,7 @@ def all_cases() -> list[Case]:
         *(Case("few", "1,500 steps", dataset, few, seeds=3) for dataset in FEW_PHOTOS),
         *(_short(scene, steps) for steps in (100, 400, 1_000) for scene in SCALE_MODEL),
         *(Case("short", "preview", scene, {"recipe": "preview"}) for scene in SCALE_MODEL),
-        Case("full", "7,000 steps", "garden", FULL_SIZE, 1, (MCMC_SHIPPED, RELEASED, OURS)),
-        *_races(),
+        Case("full", "7,000 steps", "garden", FULL_SIZE, 1, (MCMC_SHIPPED, OURS)),
         *(Case("no-points", "1,500 steps", f"{scene}-bare", few, 3, (OURS,)) for scene in ("lund", "fern")),
         *(_without_points(scene) for scene in LONG_SCENES),
     ]
@@ -85,11 +84,17 @@ def for_trials(cases: Iterable[Case]) -> list[Case]:
     return [
         case._replace(contenders=tuple(name for name in case.contenders if "all else" not in name))
         for case in cases
-        if not case.is_long and case.length != "preview" and case.regime not in ("time", "no-points")
+        if not case.is_long and case.length != "preview" and case.regime != "no-points"
     ]
 
 
 def published_protocol(scenes: Iterable[str]) -> list[Case]:
-    """The 30,000 steps of the papers, on their scenes. It needs a GPU."""
-    length = {"steps": 30_000}  # as in the recipes. The rivals' tuning goes by it
-    return [Case("standard", "30,000 steps", scene, standard_recipe(scene) | length) for scene in scenes]
+    """The 30,000 steps of the papers, on their scenes and the very photos that those ship. It needs a GPU."""
+    found = []
+    for scene in scenes:
+        if scene.lower() not in PUBLISHED:
+            raise InputError(f"--standard does not know the scene {scene}. It knows {', '.join(PUBLISHED)}.")
+        recipe, photos = PUBLISHED[scene.lower()]
+        flags = {"recipe": recipe, "steps": 30_000}  # as in the recipes. The rivals' tuning goes by it
+        found.append(Case("standard", "30,000 steps", f"{scene}-{photos}", flags))
+    return found

@@ -1,7 +1,7 @@
 """Quality and time in four regimes. Writes regimes.md; run it again to resume.
 
 python scripts/benchmark.py regimes SCENES --out out/regimes --jobs 2
-python scripts/benchmark.py regimes SCENES --out out/trial --jobs 2 --trial
+python scripts/benchmark.py regimes SCENES --out out/trial --jobs 2 --trial --contenders ours --against main
 python scripts/benchmark.py regimes MIPNERF360 --out out/standard --standard
 """
 
@@ -13,6 +13,7 @@ from pathlib import Path
 import tyro
 
 from benchmarking.regimes import cases, results
+from benchmarking.regimes.commits import commit_hash
 from benchmarking.regimes.contenders import ALL
 from benchmarking.regimes.datasets import dataset_folder
 from benchmarking.regimes.tables import tables
@@ -26,18 +27,19 @@ from splat_densify.train.settings.tuning import Tuning
 
 @dataclass(frozen=True)
 class Options:
-    """Set our defaults beside gsplat's strategies and version 0.2.0, at equal count and steps."""
+    """Set our defaults beside gsplat's strategies, at equal count and steps."""
 
     scenes: tyro.conf.Positional[Path]
     """The folder that holds garden, caliterra, skull, fern, toy and lund."""
     out: Path
     """Finished runs found here are reused, so take a new folder after changing the code."""
     regimes: tuple[cases.Regime, ...] = ("standard", "few", "short", "full", "no-points")
-    """`time` sets shorter runs against 0.2.0, which it trains again so that the seconds compare."""
     only: tuple[str, ...] = ()
     """The scenes to use. Default: all."""
     contenders: tuple[str, ...] = ()
     """Only those whose name holds one of these words, such as ours, MCMC or shipped. Default: all."""
+    against: str | None = None
+    """A commit of this repository, whose defaults are trained too. Today's code scores them."""
     change: tuple[str, ...] = ()
     """Settings or tuned numbers for our runs alone, such as schedule=exponential or pooled_views=1."""
     trial: bool = False
@@ -45,7 +47,7 @@ class Options:
     standard: bool = False
     """In place of the regimes, the published protocol on Mip-NeRF 360, Tanks and Temples or Deep Blending."""
     keep: bool = False
-    """Add the results of 0.2.0 and of gsplat as shipped to kept.json. Those are never trained again."""
+    """Add the results of gsplat as shipped to kept.json. Those are never trained again."""
     device: DeviceName = "auto"
     jobs: int = 1
     """Runs at a time. They share out the cores."""
@@ -78,9 +80,11 @@ def chosen_cases(options: Options) -> list[cases.Case]:
     if unknown := {word for word in options.contenders if not any(word in name for name in ALL)}:
         raise InputError(f"--contenders names {', '.join(sorted(unknown))}. They are: {'; '.join(ALL)}.")
     wanted = [name for name in ALL if any(word in name for word in options.contenders or ("",))]
-    changes = _changes(options.change)
+    changes, earlier = _changes(options.change), [commit_hash(options.against)] if options.against else []
     return [
-        case._replace(contenders=tuple(name for name in case.contenders if name in wanted), changes=changes)
+        case._replace(
+            contenders=(*earlier, *(name for name in case.contenders if name in wanted)), changes=changes
+        )
         for case in found
         if case.scene in options.only or not options.only
     ]

@@ -1,4 +1,4 @@
-"""Who is compared: gsplat's two strategies, each as shipped and given all else of ours, and two of ours."""
+"""Who is compared: gsplat's two strategies, each as shipped and given all else of ours, and ours."""
 
 from benchmarking.runs import Flags, merged
 from splat_densify.method import MethodTuning
@@ -6,8 +6,7 @@ from splat_densify.train.settings.tuning import tuning_for
 
 ABSGRAD_SHIPPED, MCMC_SHIPPED = "absgrad, as shipped", "MCMC, as shipped"
 ABSGRAD_GIVEN, MCMC_GIVEN = "absgrad, given all else", "MCMC, given all else"
-RELEASED, OURS = "0.2.0", "ours"
-RELEASED_COMMIT = "05a558e"
+OURS = "ours"
 
 # The `simple_trainer.py` of gsplat 1.5.3, with its schedule scaled to the run as by `--steps-scaler`.
 # Every number is written out, so that no default of ours can reach it.
@@ -53,11 +52,10 @@ CONTENDERS: dict[str, Flags] = {
     MCMC_SHIPPED: merged(_HOST, _MCMC_PRESET),
     ABSGRAD_GIVEN: {"strategy": "gsplat-absgrad"},
     MCMC_GIVEN: {"strategy": "gsplat-mcmc"},
-    RELEASED: {},
     OURS: {},
 }
 ALL = tuple(CONTENDERS)
-UNCHANGING = ABSGRAD_SHIPPED, MCMC_SHIPPED, RELEASED
+UNCHANGING = ABSGRAD_SHIPPED, MCMC_SHIPPED
 
 _TUNED = (
     *("start_share", "start_scale", "prune_opacity", "prune_large_after", "opacity_reset_every"),
@@ -68,8 +66,11 @@ _RETUNED = {ABSGRAD_GIVEN: {"start_share": 0.85}, MCMC_GIVEN: {"prune_opacity": 
 
 
 def flags_of(contender: str, run: Flags) -> Flags:
-    """In a long run, the command gives gsplat's strategies their own settings. Here they stay tuned."""
-    flags, steps = merged(CONTENDERS[contender], run), run.get("steps", 0)
+    """Any other name than those of `ALL` is a commit, which runs with its own defaults.
+
+    In a long run, the command gives gsplat's strategies their own settings. Here they stay tuned.
+    """
+    flags, steps = merged(CONTENDERS.get(contender, {}), run), run.get("steps", 0)
     if contender in _RETUNED and steps >= 7_000:
         tuned = tuning_for(flags["strategy"], 7_000, 1300)
         flags["tuning"] = {name: getattr(tuned, name) for name in _TUNED} | _RETUNED[contender]

@@ -1,4 +1,4 @@
-"""The datasets that the regimes make from a scene. A name may end in -thin, -bare or -few."""
+"""The datasets that the regimes make from a scene. A name may end in -thin, -bare, -few or -images_N."""
 
 import shutil
 import tempfile
@@ -34,9 +34,17 @@ def dataset_folder(name: str, scenes: Path, out: Path) -> Path:
             "few": _from_few_photos,
         }
         with tempfile.TemporaryDirectory(dir=out) as work:  # so that a stopped run leaves no half of one
-            makers[kind](scenes / scene, Path(work, name))
+            makers.get(kind, partial(_with_photos, photos=kind))(scenes / scene, Path(work, name))
             Path(work, name).rename(out / name)
     return out / name if kind else scenes / scene
+
+
+def _with_photos(scene: Path, folder: Path, photos: str) -> None:
+    """The scene with no other photos than its folder `photos`, so that any commit reads those."""
+    if not (scene / photos).is_dir():
+        raise InputError(f"The papers score against {scene / photos}, which is missing. Download it too.")
+    for name in "sparse", photos:
+        shutil.copytree(scene / name, folder / name)
 
 
 def _thinned(scene: Path, folder: Path, points: int = SCALE_BUDGET // GROWTH) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from benchmarking.regimes.releases import train_with
+from benchmarking.regimes.commits import train_with
 from benchmarking.regimes.steering import SteeredTrainer
 from benchmarking.regimes.training import RECORD, SPLATS, Bench
 from benchmarking.runs import Flags
@@ -26,8 +26,8 @@ LPIPS_PHOTOS = 8  # on a CPU, where LPIPS of them all takes longer than a short 
 class Job(NamedTuple):
     dataset: Path
     runs: dict[Path, Flags]  # by folder
-    released: dict[Path, Flags]  # those that `release` trains
-    release: Path | None
+    earlier: dict[Path, Flags]  # those that `code` trains
+    code: Path | None
     device: str
     threads: int
 
@@ -35,10 +35,10 @@ class Job(NamedTuple):
 def work(job: Job) -> None:
     torch.set_num_threads(job.threads)
     bench, network = Bench(job.dataset, job.device), Lpips(device=job.device)
-    untrained = {folder: flags for folder, flags in job.released.items() if not (folder / RECORD).exists()}
-    if job.release and untrained:
-        train_with(job.release, job.dataset, untrained, job.device, job.threads)
-    for folder, flags in (job.released | job.runs).items():
+    untrained = {folder: flags for folder, flags in job.earlier.items() if not (folder / RECORD).exists()}
+    if job.code and untrained:
+        train_with(job.code, job.dataset, untrained, job.device, job.threads)
+    for folder, flags in (job.earlier | job.runs).items():
         if not (folder / RECORD).exists():
             bench.train(flags, folder, SteeredTrainer)
         record = json.loads((folder / RECORD).read_text())

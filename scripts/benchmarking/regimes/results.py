@@ -12,9 +12,9 @@ from typing import NamedTuple
 import torch
 
 from benchmarking.regimes.cases import Case
-from benchmarking.regimes.contenders import OURS, RELEASED, RELEASED_COMMIT, UNCHANGING, flags_of
+from benchmarking.regimes.commits import code_of
+from benchmarking.regimes.contenders import ALL, OURS, UNCHANGING, flags_of
 from benchmarking.regimes.jobs import SCORES, Job, work
-from benchmarking.regimes.releases import release_code
 from benchmarking.runs import Flags, merged
 from splat_densify.data.dataset import load_dataset
 from splat_densify.files import atomic_write
@@ -44,8 +44,7 @@ class Run(NamedTuple):
 
     @property
     def may_be_kept(self) -> bool:
-        """Seconds from another day or machine are of no use in a race."""
-        return self.contender in UNCHANGING and self.case.regime != "time"
+        return self.contender in UNCHANGING
 
     @property
     def _changes(self) -> Flags:
@@ -92,17 +91,12 @@ def measure(
             groups[run.case.dataset, run.case.is_long and run.key].append(run)
 
     def job(group: list[Run]) -> Job:
-        ours = {run.folder(out): run.flags for run in group if run.contender != RELEASED}
-        released = {run.folder(out): run.flags for run in group if run.contender == RELEASED}
-        code = release_code(RELEASED_COMMIT, out / "releases") if released else None
-        return Job(
-            datasets[group[0].case.dataset],
-            ours,
-            released,
-            code,
-            device,
-            max(torch.get_num_threads() // jobs, 1),
-        )
+        ours = {run.folder(out): run.flags for run in group if run.contender in ALL}
+        earlier = [run for run in group if run.contender not in ALL]
+        code = code_of(earlier[0].contender, out / "commits") if earlier else None
+        theirs = {run.folder(out): run.flags for run in earlier}
+        threads = max(torch.get_num_threads() // jobs, 1)
+        return Job(datasets[group[0].case.dataset], ours, theirs, code, device, threads)
 
     longest_first = sorted(
         groups.values(), key=lambda group: (not group[0].case.is_full_size, not group[0].case.is_long)

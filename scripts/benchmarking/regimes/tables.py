@@ -12,24 +12,7 @@ def tables(results: Results) -> str:
     groups = defaultdict(list)
     for run, scores in results:
         groups[run.case.regime, run.case.length].append((run, scores))
-    return "\n".join(
-        f"## time\n\n{_races(group)}\n" if regime == "time" else f"## {regime}, {length}\n\n{_table(group)}\n"
-        for (regime, length), group in groups.items()
-    )
-
-
-def _races(results: Results) -> str:
-    """A row for each case, with its own seconds."""
-    seeds = defaultdict(list)
-    for run, scores in results:
-        flags = run.case.flags
-        seeds[run.case.scene, run.contender, f"{flags['steps']:,}", f"{flags['budget']:,}"].append(scores)
-    rows = []
-    for names, own in seeds.items():
-        mean = _mean(own)
-        means = f"{mean.ssim:.3f}", f"{mean.lpips:.3f}", f"{mean.seconds:.0f}"
-        rows.append([*names, _psnr([scores.psnr for scores in own]), *means])
-    return markdown(["scene", "version", "steps", "budget", "PSNR", "SSIM", "LPIPS", "seconds"], rows)
+    return "\n".join(f"## {', '.join(title)}\n\n{_table(group)}\n" for title, group in groups.items())
 
 
 def _mean(runs: Iterable[Scores]) -> Scores:

@@ -1,4 +1,4 @@
-"""Timed runs on one dataset. An earlier release runs this file too, so it uses no newer name.
+"""Timed runs on one dataset. Under `--against`, another commit's package runs this file too.
 
 Reading a dataset takes longer than a short run, so that is done once for all of them.
 """

@@ -1,4 +1,4 @@
-"""Training with the code of an earlier release, which is taken from this checkout's history."""
+"""Training with the code of another commit, which is taken from this checkout's history."""
 
 import json
 import os
@@ -14,15 +14,32 @@ from splat_densify.errors import InputError
 _ROOT = Path(__file__).resolve().parents[3]
 
 
-def release_code(commit: str, out: Path) -> Path:
+def commit_hash(name: str) -> str:
+    """A name such as HEAD moves on, and must not stand for runs that are reused."""
+    git = [
+        "git",
+        "-C",
+        str(_ROOT),
+        "rev-parse",
+        "--short",
+        "--verify",
+        "--end-of-options",
+        f"{name}^{{commit}}",
+    ]
+    found = subprocess.run(git, capture_output=True, text=True, check=False)
+    if found.returncode:
+        raise InputError(f"The commit {name} is not in this checkout. Clone it with its history.")
+    return found.stdout.strip()
+
+
+def code_of(commit: str, out: Path) -> Path:
     """The folder to put on `PYTHONPATH`. It is unpacked into `out` once."""
     if not (out / commit).exists():
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out) as work:
-            archive = Path(work, "release.tar")
+            archive = Path(work, "code.tar")
             git = ["git", "-C", str(_ROOT), "archive", "-o", str(archive.resolve()), commit]
-            if subprocess.run(git, check=False).returncode:
-                raise InputError(f"The release {commit} is not in this checkout. Clone it with its history.")
+            subprocess.run(git, check=True)
             with tarfile.open(archive) as files:
                 files.extractall(Path(work, commit), filter="data")
             Path(work, commit).rename(out / commit)
