@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from splat_densify.data.dataset import load_dataset
     from splat_densify.densify import GaussianScoreScaler, ScoreStrategy
     from splat_densify.method import Method
     from splat_densify.optim import (
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
         TriangularLR,
         stack_gradients,
     )
+    from splat_densify.train.training_set import TrainingSet
 
 __version__ = "0.4.0"
 __all__ = [
@@ -25,10 +27,18 @@ __all__ = [
     "RMSprop",
     "ScalarScale",
     "ScoreStrategy",
+    "TrainingSet",
     "TriangularLR",
+    "load_dataset",
     "stack_gradients",
 ]
-_HOMES = {"GaussianScoreScaler": "densify", "ScoreStrategy": "densify", "Method": "method"}
+_HOMES = {
+    "GaussianScoreScaler": "densify",
+    "ScoreStrategy": "densify",
+    "Method": "method",
+    "TrainingSet": "train.training_set",
+    "load_dataset": "data.dataset",
+}
 
 
 def __getattr__(name: str) -> Any:

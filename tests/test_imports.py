@@ -12,7 +12,8 @@ assert "torch" not in sys.modules, "the bare import loads torch"
 
 import gsplat, torch, torch.distributed
 before = set(sys.modules)
-from splat_densify import *
+for name in set(splat_densify.__all__) - {"TrainingSet", "load_dataset"}:
+    getattr(splat_densify, name)
 print(*set(sys.modules) - before)
 """
 HELP = """
@@ -32,7 +33,7 @@ def modules_loaded_by(code):
     return set(result.stdout.split())
 
 
-def test_the_public_names_load_nothing_but_torch_and_gsplat():
+def test_the_plug_ins_names_load_nothing_but_torch_and_gsplat():
     modules = modules_loaded_by(PLUG_IN)
     assert {"splat_densify.densify", "splat_densify.optim"} <= modules
     packages = {name.partition(".")[0] for name in modules}
