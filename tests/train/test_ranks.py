@@ -143,18 +143,23 @@ def pair(tiny, tmp_path_factory):
     return folder, on_two_ranks(everything, tiny, folder)
 
 
-def assert_close(ours, theirs):
-    """A sum of two gradients does not depend on their order, so only the strategy's sums round otherwise."""
+def assert_close(ours, theirs, case):
+    """A sum of two gradients does not depend on their order, so only the strategy's sums round otherwise.
+
+    A pool's sum of eight does, and it rounds every gradient.
+    """
     assert len(ours) == len(theirs)
     for name in ("means", "log_scales", "opacity_logits", "sh0", "shN"):
-        assert np.abs(getattr(ours, name) - getattr(theirs, name)).max() < 1e-5
+        assert np.abs(getattr(ours, name) - getattr(theirs, name)).max() < (
+            1e-4 if case == "pooled" else 1e-5
+        )
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_two_ranks_match_one_process_and_only_the_first_reports(pair, tiny, tmp_path, name):
     folder, seen = pair
     alone = run(tiny, tmp_path, **CASES[name])
-    assert_close(read_ply(folder / name / "splats.ply"), alone[-1].splats)
+    assert_close(read_ply(folder / name / "splats.ply"), alone[-1].splats, name)
     assert (seen[0][name], seen[1][name]) == (len(alone), 0)
 
 
@@ -177,7 +182,9 @@ def test_ranks_reduce_once_for_a_pool(pair):
 def test_a_signal_to_one_rank_stops_both_and_they_resume(pair, name):
     folder, seen = pair
     assert seen[0][f"{name}-stopped"] == seen[1][f"{name}-stopped"] == ("Interrupted", 10)
-    assert_close(read_ply(folder / f"{name}-stopped" / "splats.ply"), read_ply(folder / name / "splats.ply"))
+    assert_close(
+        read_ply(folder / f"{name}-stopped" / "splats.ply"), read_ply(folder / name / "splats.ply"), name
+    )
 
 
 def test_refusals_reach_every_rank(pair):
