@@ -108,9 +108,9 @@ class Dataset:
 def load_dataset(path: Path | str, options: DatasetOptions = _DEFAULTS, **choices: Any) -> Dataset:
     """Read a COLMAP or `transforms.json` dataset, and check every photo and mask.
 
-    The keywords are the dataset flags of the commands: `max_size`, `test_every`, `model`, `masks`,
-    `importance` and `skip_missing`. `options` gives them as one object. Raises InputError for what
-    cannot be used.
+    The keywords are the dataset flags of the commands: `max_size`, `test_every`, `model`, `images`,
+    `masks`, `importance` and `skip_missing`. `options` gives them as one object. Raises InputError
+    for what cannot be used.
     """
     options = replace(options, **choices)
     return build_dataset(Path(path), open_capture(Path(path), options.model), options)
@@ -123,6 +123,11 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
     names = [shot.name for shot in shots]
     with explaining_os_errors(path):
         layout = found.layout or find_layout(path, found.folder, names)
+        if options.images is not None:
+            beside = layout.root if layout.photos == layout.root else layout.photos.parent
+            layout = replace(layout, photos=beside / options.images)
+            if not layout.photos.is_dir():
+                raise InputError(f"--images {options.images} names no folder: there is no {layout.photos}.")
         photos = match_photos(Folder(layout.photos), names, options.skip_missing, notes)
         masks = match_masks(options.masks, "--masks", photos) or layout.masks
         importance = match_masks(options.importance, "--importance", photos)

@@ -22,6 +22,8 @@ class DatasetOptions:
     """Folder of masks, in which white marks the subject."""
     skip_missing: bool = False
     """Go on without the photos that the model names but the folder lacks."""
+    images: str | None = None
+    """The dataset's folder of photos, such as images_4, on which papers score. By default, the largest."""
 
     def __post_init__(self) -> None:
         for name, hint in hints_of(DatasetOptions).items():
