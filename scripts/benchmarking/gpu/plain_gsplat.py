@@ -1,7 +1,8 @@
-"""The baseline on a GPU: a training step with the calls and defaults of gsplat 1.5.3's `simple_trainer.py`.
+"""The baseline: a training step with the calls and defaults of gsplat 1.5.3's `simple_trainer.py`.
 
 It differs in ways that favour it. It reads 8-bit photos that are already decoded, never waits to print its
 loss, and in place of the `fused_ssim` package, which would have to be downloaded, it takes our fused SSIM.
+On the CPU it draws with our `rasterization`.
 """
 
 from collections.abc import Mapping
@@ -12,8 +13,9 @@ import gsplat
 import torch
 from torch import Tensor
 
+from splat_densify import Method, ScoreStrategy
 from splat_densify.data.dataset import Dataset
-from splat_densify.render import ssim
+from splat_densify.render import rasterization, ssim
 from splat_densify.train.frame import NEAR_PLANE, Frame
 from splat_densify.train.settings import Settings
 from splat_densify.train.start import start_parameters
@@ -31,7 +33,10 @@ def plain_start(dataset: Dataset, frame: Frame, settings: Settings) -> dict[str,
 
 
 class PlainTrainer:
-    """With `fused_adam`, Adam is one kernel, as in gsplat's trainer after that release."""
+    """With `fused_adam`, Adam is one kernel, as in gsplat's trainer after that release.
+
+    With `tuning`, the loop has the five lines that bring in `Method`, and a budget of the start's count.
+    """
 
     def __init__(
         self,
@@ -41,8 +46,10 @@ class PlainTrainer:
         device: torch.device,
         *,
         fused_adam: bool = False,
+        least_degree: int = 0,
+        tuning: Mapping[str, Any] | None = None,
     ) -> None:
-        self.views, self.steps_done, self.least_degree = views, 0, 0
+        self.views, self.steps_done, self.least_degree = views, 0, least_degree
         self.params = {
             name: torch.nn.Parameter(t.detach().to(device, copy=True)) for name, t in start.items()
         }
@@ -53,15 +60,21 @@ class PlainTrainer:
             name: torch.optim.Adam([param], rates[name], eps=1e-15, **kind)  # type: ignore[arg-type]
             for name, param in self.params.items()
         }
-        self.schedule = torch.optim.lr_scheduler.ExponentialLR(self.optimizers["means"], 0.01 ** (1 / STEPS))
         self.strategy = gsplat.DefaultStrategy()
+        if tuning is not None:
+            self.strategy = ScoreStrategy(budget=len(start["means"]))
+            poses = views[0].viewmat.inverse()
+            Method(STEPS, tuning=tuning).attach(
+                self.params, self.optimizers, self.strategy, poses, start=False
+            )
+        self.schedule = torch.optim.lr_scheduler.ExponentialLR(self.optimizers["means"], 0.01 ** (1 / STEPS))
         self.state = self.strategy.initialize_state(scene_scale)
 
     def step(self) -> None:
         params, step, strategy = self.params, self.steps_done, self.strategy
         view = self.views[step]
         photo = view.rgb / 255
-        images, _, info = gsplat.rasterization(
+        images, _, info = (rasterization if photo.is_cpu else gsplat.rasterization)(
             *(params["means"], params["quats"], params["scales"].exp(), params["opacities"].sigmoid()),
             *(
                 torch.cat([params["sh0"], params["shN"]], 1),
@@ -73,6 +86,7 @@ class PlainTrainer:
             sh_degree=min(max(step // STEPS_A_DEGREE, self.least_degree), 3),
             near_plane=NEAR_PLANE,
             packed=False,
+            absgrad=strategy.absgrad,
         )
         strategy.step_pre_backward(params, self.optimizers, self.state, step, info)
         image = images.squeeze(0)

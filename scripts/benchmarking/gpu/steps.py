@@ -21,7 +21,7 @@ from splat_densify.train.views import View, ViewFeed
 
 Step = Callable[[], object]
 OURS, PLAIN, FUSED_ADAM = "splat-densify", "plain gsplat", "plain gsplat, with fused Adam"
-ALL_ROWS, POOLED = "splat-densify, on all rows", "splat-densify, pooling four views"
+HOST, POOLED = "gsplat's loop under Method", "splat-densify, pooling four views"
 WARM_UP, TIMED, REPEATS = 20, 150, 3  # together fewer steps than come before either strategy's first round
 GROWING_STEPS = 3000
 
@@ -73,15 +73,13 @@ def contenders(
         trainer.views = views
         return trainer.step
 
-    def plain(fused_adam: bool) -> Step:
-        trainer = PlainTrainer(model, views, frame_of(dataset), device, fused_adam=fused_adam)
-        trainer.least_degree = 3
-        return trainer.step
+    def plain(**options: Any) -> Step:
+        return PlainTrainer(model, views, frame_of(dataset), device, least_degree=3, **options).step
 
     return {
-        PLAIN: lambda: plain(False),
-        FUSED_ADAM: lambda: plain(True),
-        ALL_ROWS: lambda: ours(skip_unseen=False),
+        PLAIN: plain,
+        FUSED_ADAM: lambda: plain(fused_adam=True),
+        HOST: lambda: plain(tuning={"pooled_views": 1}),
         OURS: ours,
         POOLED: lambda: ours(pooled_views=4, pool_from=0.0),
     }

@@ -1,15 +1,14 @@
 """The speed of a whole training step on the CPU. Use a quiet machine.
 
 python scripts/benchmark.py speed CALITERRA --opensplat PATH/TO/opensplat
-python scripts/benchmark.py speed CALITERRA --parts in-view --max-size 640
-python scripts/benchmark.py speed GARDEN --parts growth
+python scripts/benchmark.py speed CALITERRA --parts large --max-size 640 --repeats 2
 """
 
 import shutil
 from pathlib import Path
 from typing import Literal
 
-from benchmarking.speed.growth import growth, in_view
+from benchmarking.speed.large import large
 from benchmarking.speed.peer import peer
 from benchmarking.speed.profile import profile
 from splat_densify.errors import InputError
@@ -18,7 +17,7 @@ from splat_densify.errors import InputError
 def main(
     scene: Path,
     /,
-    parts: tuple[Literal["peer", "profile", "growth", "in-view"], ...] = ("peer", "profile"),
+    parts: tuple[Literal["peer", "profile", "large"], ...] = ("peer", "profile"),
     opensplat: Path | None = None,
     max_size: int = 500,
     repeats: int = 5,
@@ -33,8 +32,7 @@ def main(
     makers = {
         "peer": lambda: peer(scene, max_size, opensplat, repeats),
         "profile": lambda: profile(scene, max_size, init),
-        "growth": lambda: growth(scene),
-        "in-view": lambda: in_view(scene, max_size),
+        "large": lambda: large(scene, max_size, repeats),
     }
     for part in parts:
         print(makers[part](), end="\n\n", flush=True)

@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from typing import Any
 
 from splat_densify.data.dataset import Dataset
 from splat_densify.kernels.threads import reserve_cores
@@ -38,7 +39,7 @@ def start(dataset: Dataset, max_size: int, degree: int, init: Path | None = None
     return trainer
 
 
-def step_ms(trainer: Trainer, threads: int, steps: int = TIMED) -> float:
+def step_ms(trainer: Any, threads: int, steps: int = TIMED) -> float:
     with reserve_cores(threads):
         began = time.perf_counter()
         for _ in range(steps):
