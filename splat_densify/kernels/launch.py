@@ -45,11 +45,11 @@ def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **opti
 
 
 def by_name(kernel: Any, values: Mapping[str, Any]) -> list[Any]:
-    """The arguments of `kernel` for `launch`, each found by its name. Those in capitals are options.
+    """The arguments of `kernel` for `launch`, each found by its name. Options, in capitals, are left out.
 
     Triton 3.0 takes no tuples, so this is how a kernel is given a group of values.
     """
-    return [values[name] for name in kernel.arg_names if not name.isupper()]
+    return [values[name] for name in kernel.arg_names if name in values or not name.isupper()]
 
 
 def blocks(count: int, size: int) -> int:

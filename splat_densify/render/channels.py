@@ -26,9 +26,8 @@ def over_background(images: Tensor, alphas: Tensor, backgrounds: Tensor | None, 
     return images + (1 - alphas) * behind[..., None, None, :]
 
 
-def finish_images(images: Tensor, alphas: Tensor, backgrounds: Tensor | None, render_mode: str) -> Tensor:
-    """Add the background, and turn accumulated depth into expected depth where the mode asks for it."""
-    images = over_background(images, alphas, backgrounds, render_mode)
-    if render_mode.endswith("ED"):
-        images = torch.cat([images[..., :-1], images[..., -1:] / alphas.clamp(min=1e-10)], -1)
-    return images
+def finish_depth(images: Tensor, alphas: Tensor, render_mode: str) -> Tensor:
+    """Turn accumulated depth into expected depth where the mode asks for it."""
+    if not render_mode.endswith("ED"):
+        return images
+    return torch.cat([images[..., :-1], images[..., -1:] / alphas.clamp(min=1e-10)], -1)

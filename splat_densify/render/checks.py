@@ -1,9 +1,13 @@
 """Checking what goes into our kernels, which trust every shape."""
 
 from functools import partial
+from typing import get_args
 
 import torch
 from torch import Tensor
+
+from splat_densify.render.back_end import Options, Scene
+from splat_densify.render.channels import RasterizeMode, RenderMode
 
 
 def _check(device: torch.device, name: str, tensor: Tensor, *shapes: tuple[int | str, ...]) -> None:
@@ -23,17 +27,25 @@ def _check(device: torch.device, name: str, tensor: Tensor, *shapes: tuple[int |
     raise ValueError(f"{name} must have shape {wanted}, not {list(actual)}")
 
 
-def check_inputs(
-    means: Tensor,
-    quats: Tensor,
-    scales: Tensor,
-    opacities: Tensor,
-    colors: Tensor | tuple[Tensor, Tensor],
-    viewmats: Tensor,
-    Ks: Tensor,
-    sh_degree: int | None,
-    backgrounds: Tensor | None,
-) -> None:
+def is_ordinary(scene: Scene, options: Options) -> bool:
+    """Whether our kernels can have a part in this render on a GPU."""
+    means, colors = scene.means, scene.colors
+    return (
+        not options.rare
+        and means.dim() == 2
+        and means.dtype == torch.float32
+        and options.sh_degree in (None, 0, 1, 2, 3)
+        and options.render_mode in get_args(RenderMode)
+        and options.rasterize_mode in get_args(RasterizeMode)
+        and (
+            not isinstance(colors, Tensor)
+            or (colors.dtype == means.dtype and colors.shape[-1] < options.channel_chunk)
+        )
+    )
+
+
+def check_inputs(scene: Scene, options: Options) -> None:
+    (means, quats, scales, opacities, colors, viewmats, Ks, _, _), sh_degree = scene, options.sh_degree
     if means.dim() > 2:
         raise NotImplementedError("the CPU rasterizer does not support batch dimensions before [N, 3]")
     check = partial(_check, means.device)
@@ -65,5 +77,5 @@ def check_inputs(
             raise NotImplementedError(f"the CPU rasterizer supports sh_degree 0 to 3, not {sh_degree}")
         if terms < (sh_degree + 1) ** 2:
             raise ValueError(f"sh_degree={sh_degree} needs {(sh_degree + 1) ** 2} coefficients, not {terms}")
-    if backgrounds is not None:
-        check("backgrounds", backgrounds, (c, channels))
+    if options.backgrounds is not None and options.render_mode.startswith("RGB"):
+        check("backgrounds", options.backgrounds, (c, channels))

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
 from splat_densify.render import rasterization
-from splat_densify.render.in_view import Model, Picture, Shot, drawer_for
+from splat_densify.render.choosing import back_end_for
+from splat_densify.render.in_view import Model, Picture, Shot
 from splat_densify.train.config.background import Color
 from splat_densify.train.frame import NEAR_PLANE, Frame
 from splat_densify.train.views import View
@@ -77,7 +78,7 @@ class TrainingDrawer:
     """Draws the model in training, on any device, at a cost that follows what the view shows."""
 
     def __init__(self, device: torch.device) -> None:
-        self._draw = drawer_for(device)
+        self._back_end = back_end_for(device)
 
     def draw(
         self,
@@ -96,7 +97,7 @@ class TrainingDrawer:
         """
         height, width = view.rgb.shape[:2]
         shot = Shot(view.viewmat, view.K, width, height, NEAR_PLANE, CLASSIC_BLUR, sh_degree, depth, absgrad)
-        picture = self._draw(Model(params, None, grads, seen), shot)
+        picture = self._back_end.draw(Model(params, grads, seen), shot)
         if view.background is None:
             return picture
         return picture._replace(image=picture.image + (1 - picture.alpha.squeeze(0)) * view.background)

@@ -124,9 +124,9 @@ def test_the_drawers_kernels_compile_without_spills(degree, depth, triton, monke
 
     kernels, model = compiling(drawer.__name__, monkeypatch), in_view.trial_model(CPU)
     job = drawer._Job(model, in_view.trial_shot(CPU, degree, depth))
-    job.radii = torch.ones(job.count, 2, dtype=torch.int32)
-    opacities = drawer._Activate.apply(model.params["means"], model.logit_scale, job)[3]
-    drawer._Shade.apply(opacities, job.seen if depth else None, job).sum().backward()
+    job.values["radii"] = torch.ones(len(model.seen), 2, dtype=torch.int32)
+    opacities = drawer._Activate.apply(model.params["means"], job)[3]
+    drawer._Shade.apply(opacities, model.seen if depth else None, job).sum().backward()
     assert len(kernels) == 4
     assert_no_spills(kernels, triton, tmp_path)
 

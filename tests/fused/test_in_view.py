@@ -9,8 +9,9 @@ from splat_densify.densify.evidence.cover import Screen, vote
 from splat_densify.kernels.paths import TRITON_SWITCH, largest_gap, load
 from splat_densify.optim.rmsprop.seen_rows import NAMES, seen_rows_step, trial_update
 from splat_densify.render import in_view
-from splat_densify.render.cpu.drawer import CpuDrawer
+from splat_densify.render.choosing import back_end_for, draw_in_view
 from splat_densify.render.excess_depth import excess_depth
+from splat_densify.render.shading import shade
 from splat_densify.render.tile_lists import TILE, tile_lists, trial_splats
 from tests.optim.gaussians import noise
 
@@ -65,26 +66,51 @@ SHOTS = [(71, 15, 3, True), (1100, 15, 1, False), (48, 3, 1, True), (71, 0, 0, F
 
 @pytest.mark.parametrize("case", SHOTS, ids=str)
 def test_the_cpus_drawer_agrees_with_rasterization_and_autograd(case):
-    assert largest_gap(drawn(CpuDrawer(), CPU, *case), drawn(in_view.reference, CPU, *case)) < 2e-4
+    assert (
+        largest_gap(drawn(back_end_for(CPU).draw, CPU, *case), drawn(draw_in_view.reference, CPU, *case))
+        < 2e-4
+    )
 
 
 @pytest.mark.parametrize("case", SHOTS[::2], ids=str)
 def test_the_gpus_drawer_agrees_with_rasterization_and_autograd(gpu, triton_device, monkeypatch, case):
     monkeypatch.setenv(TRITON_SWITCH, "1")
-    for operation in tile_lists, in_view.draw_in_view:
+    for operation in tile_lists, draw_in_view:
         monkeypatch.setattr(operation, "paths", {})
-    if (drawer := in_view.drawer_for(triton_device)) is in_view.reference:
+    if type(back_end := back_end_for(triton_device)).__name__ != "Stages":
         assert gsplat.__version__ >= "1.6"
         pytest.skip("this gsplat is not called stage by stage")
-    found, expected = (drawn(function, triton_device, *case) for function in (drawer, in_view.reference))
+    found, expected = (drawn(draw, triton_device, *case) for draw in (back_end.draw, draw_in_view.reference))
     assert_close(found[:3], expected[:3], rtol=0, atol=1e-5)
     assert largest_gap(found, expected) < 2e-4
+
+
+def test_a_gpu_without_triton_draws_what_the_cpu_does(gpu, monkeypatch):
+    monkeypatch.setenv(TRITON_SWITCH, "0")
+    for operation in tile_lists, draw_in_view, shade:
+        monkeypatch.setattr(operation, "paths", {})
+    found, expected = (
+        drawn(back_end_for(where).draw, where, *SHOTS[0]) for where in (torch.device(gpu), CPU)
+    )
+    assert largest_gap(found, expected) < 1e-3
+
+
+def test_every_drawer_sees_a_gaussian_whose_opacity_rounds_to_one():
+    marks = []
+    for draw in back_end_for(CPU).draw, draw_in_view.reference:
+        model = in_view.trial_model(CPU)
+        model.params["opacities"].data.fill_(20)
+        model.seen.zero_()
+        draw(model, in_view.trial_shot(CPU)).image.sum().backward()
+        marks.append(model.seen)
+    assert marks[0].max() == 1
+    assert torch.equal(*marks)
 
 
 def test_a_drawer_that_sees_nothing_gives_an_empty_picture_and_no_gradient():
     model, shot = in_view.trial_model(CPU), in_view.trial_shot(CPU)
     model.params["means"].data[:, 2] -= 50
-    picture = CpuDrawer()(model, shot)
+    picture = back_end_for(CPU).draw(model, shot)
     model.seen.zero_()
     picture.image.sum().backward()
     assert not (picture.image.any() or picture.alpha.any() or model.seen.any())

@@ -10,7 +10,7 @@ import torch
 from splat_densify.kernels import paths
 from splat_densify.kernels.paths import Launches, NotLaunchedError, Operation, load
 from splat_densify.optim.rmsprop.seen_rows import seen_rows_step
-from splat_densify.render.in_view import draw_in_view
+from splat_densify.render.choosing import draw_in_view
 from splat_densify.train.operations import OPERATIONS
 
 GPU = torch.device("cuda", 0)

@@ -88,7 +88,7 @@ def test_more_gaussians_than_one_task_holds():
 
 DEGENERATE = {
     "point": ("scales", [0.0, 0.0, 0.0]),
-    "needle": ("scales", [0.2, 1e-6, 1e-6]),
+    "needle": ("scales", [3.0, 1e-6, 1e-6]),
     "disc": ("scales", [0.5, 0.5, 0.0]),
     "huge": ("scales", [200.0, 300.0, 100.0]),
     "opaque": ("opacities", 1.0),
@@ -119,17 +119,22 @@ def test_any_size_and_degenerate_splats(count, cameras, width, height, seed, deg
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_needle_far_longer_than_the_picture_is_drawn_right_and_has_finite_gradients(seed):
-    """Its shape's gradient passes through a float32 conic, which has too few digits to compare."""
+@pytest.mark.parametrize("mode", ["classic", "antialiased"])
+def test_a_needle_far_longer_than_the_picture(seed, mode):
     arguments = scene(5, 2, 35, 24, (16, 3), seed)
-    arguments["scales"][0] = torch.tensor([3.0, 1e-6, 1e-6])
-    ours, options = leaves(arguments), {"sh_degree": 0, "near_plane": 0.2}
-    images, _, _ = rasterization(**ours, **options)
-    true_images, _, views = reference.render(**leaves(arguments, torch.float64), **options)
-    sure = ~torch.stack([view["unsure"] for view in views])[..., None]
-    assert_close(images * sure, true_images * sure, "images", 3e-3)
-    images.sum().backward()
-    assert all(ours[name].grad.isfinite().all() for name in ("means", "quats", "scales"))
+    arguments["scales"][0] = torch.tensor([30.0, 0.01, 0.02])
+    compare(arguments, sh_degree=0, near_plane=0.2, rasterize_mode=mode, tolerance=1e-3)
+
+
+def test_a_loss_on_the_conics_reaches_the_gaussians():
+    ours, exact = leaves(scene(cameras=1)), leaves(scene(cameras=1), torch.float64)
+    info = rasterization(**ours)[2]
+    geometry = [exact[name] for name in ("means", "quats", "scales")]
+    conics = reference.project(*geometry, exact["viewmats"][0], exact["Ks"][0], 45, 37, 0.3)[2]
+    for values in info["conics"], conics[info["gaussian_ids"]]:
+        (values + torch.tensor([1, 2, 3])).sin().sum().backward()
+    for name in "means", "quats", "scales":
+        assert_close(ours[name].grad, exact[name].grad, name)
 
 
 @pytest.mark.parametrize("packed", [False, True])

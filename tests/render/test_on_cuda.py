@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from splat_densify.kernels.extension import gsplat_series
-from splat_densify.render import losses, photometric_loss, rasterization
-from splat_densify.render.cuda import pipeline
+from splat_densify.render import choosing, losses, photometric_loss, rasterization
 from tests.render.reference import assert_close, scene
 
 LEARNED = ("means", "quats", "scales", "opacities", "colors", "viewmats", "backgrounds")
@@ -16,7 +15,7 @@ SMALL_TILE = 8 if gsplat_series() < (1, 6) else 4
 @pytest.fixture(params=["unpacked", "packed", "unknown release"])
 def route(request, monkeypatch):
     if request.param == "unknown release":
-        monkeypatch.setattr(pipeline, "STAGES_ARE_KNOWN", False)
+        monkeypatch.setattr(choosing, "KNOWN_STAGES", ())
     return {"packed": request.param == "packed"}
 
 

@@ -142,10 +142,10 @@ def test_blend_weights_refuses_what_it_cannot_place():
 
 
 def test_other_devices_go_to_gsplat(monkeypatch):
-    monkeypatch.setattr(gsplat, "rasterization", lambda *args, **options: (args, options))
+    monkeypatch.setattr(gsplat, "rasterization", lambda *args, **options: (args, None, options))
     arguments = {k: v.to("meta") if torch.is_tensor(v) else v for k, v in scene(color_shape=(4, 3)).items()}
     arguments["colors"] = arguments["colors"].split([1, 3], 1)
-    args, options = rasterization(**arguments, sh_degree=1, camera_model="fisheye", absgrad=True)
+    args, _, options = rasterization(**arguments, sh_degree=1, camera_model="fisheye", absgrad=True)
     assert args[4].shape == (40, 4, 3)
     assert (options["sh_degree"], options["camera_model"], options["absgrad"]) == (1, "fisheye", True)
     assert "with_ut" not in options

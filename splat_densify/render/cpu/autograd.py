@@ -1,6 +1,6 @@
 """The three differentiable stages: projection, shading and blending."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,28 +10,18 @@ from torch.autograd.function import once_differentiable
 from splat_densify.kernels.simd import LANES
 from splat_densify.kernels.threads import parallel
 from splat_densify.render.cpu.arrays import as_array, empty
+from splat_densify.render.cpu.ellipse import Frustum
 from splat_densify.render.cpu.footprint import FIELDS, tabulate
 from splat_densify.render.cpu.groups import task_count
-from splat_densify.render.cpu.harmonics import shade, shade_backward
-from splat_densify.render.cpu.projection import project, project_backward
+from splat_densify.render.cpu.harmonics import Lighting, shade, shade_backward
+from splat_densify.render.cpu.projection import Cameras, Ellipses, Geometry, project, project_backward
 from splat_densify.render.cpu.raster import Raster, split_channels, three_or_more
-
-
-class Frustum(NamedTuple):
-    width: int
-    height: int
-    blur: float
-    antialiased: bool
-    near: float
-    far: float
-    radius_clip: float
-
 
 _tasks = task_count.py_func
 
 
 class Project(torch.autograd.Function):
-    """Gaussians to radii, means2d, depths, conics and compensations, each [C, N, ...].
+    """Gaussians to radii, conics, means2d, depths, forms and compensations, each [C, N, ...].
 
     With `sparse`, the gradients of means, quats and scales hold only the rows that some camera sees.
     """
@@ -49,38 +39,43 @@ class Project(torch.autograd.Function):
         sparse: bool = False,
     ) -> tuple[Tensor, ...]:
         c, n = len(viewmats), len(means)
-        compensations = empty(c, n if frustum.antialiased else 0)
-        results = empty(c, n, 2, dtype=np.int32), empty(c, n, 2), empty(c, n), empty(c, n, 3), compensations
-        inputs = map(as_array, (means, quats, scales, opacities, viewmats, Ks))
-        parallel(project, _tasks(n), *inputs, *frustum, *results)
-        outputs = tuple(map(torch.from_numpy, results))
+        radii, conics = empty(c, n, 2, dtype=np.int32), empty(c, n, 3)
+        ellipses = Ellipses(empty(c, n, 2), empty(c, n), empty(c, n, 3), empty(c, n * frustum.antialiased))
+        geometry = Geometry(*map(as_array, (means, quats, scales)))
+        cameras = Cameras(as_array(viewmats), as_array(Ks), frustum)
+        parallel(project, _tasks(n), geometry, as_array(opacities), cameras, radii, conics, ellipses)
+        outputs = tuple(map(torch.from_numpy, (radii, conics, *ellipses)))
         ctx.save_for_backward(means, quats, scales, viewmats, Ks, outputs[0])
         ctx.set_materialize_grads(False)
-        ctx.frustum, ctx.sparse = frustum, sparse
+        ctx.frustum, ctx.sparse, ctx.forms = frustum, sparse, ellipses.forms
         return outputs
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, _: None, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        *inputs, radii = map(as_array, ctx.saved_tensors)
-        c, n = radii.shape[:2]
+    def backward(ctx: Any, _: None, d_conics: Tensor | None, *given: Tensor | None) -> tuple[Any, ...]:
+        means, quats, scales, viewmats, Ks, radii = map(as_array, ctx.saved_tensors)
+        (c, n), posed = radii.shape[:2], ctx.needs_input_grad[3]
         absent = (c, n, 2), (0, 0), (c, n, 3), (0, 0)
-        d_outputs = [
-            np.zeros(shape, np.float32) if gradient is None else as_array(gradient)
-            for gradient, shape in zip(given, absent, strict=True)
-        ]
-        posed = ctx.needs_input_grad[3]
-        results, d_views = (
-            (empty(n, 3), empty(n, 4), empty(n, 3)),
-            np.zeros((_tasks(n), c, 4 * posed, 4), np.float32),
-        )
-        parallel(project_backward, _tasks(n), *inputs, *ctx.frustum[:3], radii, *d_outputs, *results, d_views)
+        pairs = zip(given, absent, strict=True)
+        d = Ellipses(*(np.zeros(shape, np.float32) if g is None else as_array(g) for g, shape in pairs))
+        if d_conics is not None:  # from a loss of the caller's own on info["conics"]
+            d = d._replace(forms=d.forms + _through_conics(ctx.forms, as_array(d_conics)))
+        results = Geometry(empty(n, 3), empty(n, 4), empty(n, 3))
+        d_views = np.zeros((_tasks(n), c, 4 * posed, 4), np.float32)
+        inputs = Geometry(means, quats, scales), Cameras(viewmats, Ks, ctx.frustum), radii
+        parallel(project_backward, _tasks(n), *inputs, d, results, d_views)
         d_viewmats = torch.from_numpy(d_views.sum(0)) if posed else None
         gradients = list(map(torch.from_numpy, results))
         if ctx.sparse:
             rows = torch.from_numpy(np.flatnonzero(radii[..., 0].any(0)))
             gradients = [_only(rows, gradient) for gradient in gradients]
         return *gradients, d_viewmats, None, None, None, None
+
+
+def _through_conics(forms: np.ndarray, d_conics: np.ndarray) -> np.ndarray:
+    """The backward pass of `ellipse.conic_of`."""
+    (steep, shear, _), (d_a, d_b, d_c) = np.moveaxis(forms, -1, 0), np.moveaxis(d_conics, -1, 0)
+    return np.stack([d_a + shear * (d_b + shear * d_c), steep * (d_b + 2 * shear * d_c), d_c], -1)
 
 
 def _only(rows: Tensor, dense: Tensor) -> Tensor:
@@ -98,8 +93,8 @@ class Shade(torch.autograd.Function):
     ) -> Tensor:
         ctx.terms = (degree + 1) ** 2 - 1
         colors = empty(len(eyes), len(means), 3)
-        inputs = map(as_array, (means, eyes, sh0, shN))
-        parallel(shade, _tasks(len(means)), *inputs, ctx.terms, as_array(radii), colors)
+        lighting = Lighting(*map(as_array, (means, eyes, sh0, shN)))
+        parallel(shade, _tasks(len(means)), lighting, ctx.terms, as_array(radii), colors)
         result = torch.from_numpy(colors)
         ctx.save_for_backward(means, eyes, shN, result)
         return result
@@ -109,11 +104,11 @@ class Shade(torch.autograd.Function):
     def backward(ctx: Any, d_colors: Tensor) -> tuple[Tensor | None, ...]:
         means, eyes, shN, colors = map(as_array, ctx.saved_tensors)
         n, posed = len(means), ctx.needs_input_grad[1]
-        results = empty(n, 3), empty(n, 1, 3), empty(*shN.shape)
         d_eyes = np.zeros((_tasks(n) * posed, len(eyes), LANES), np.float32)
-        inputs = means, eyes, shN, ctx.terms, colors, as_array(d_colors)
-        parallel(shade_backward, _tasks(n), *inputs, *results, d_eyes)
-        d_means, d_sh0, d_shN = map(torch.from_numpy, results)
+        d = Lighting(empty(n, 3), d_eyes, empty(n, 1, 3), empty(*shN.shape))
+        lighting = Lighting(means, eyes, d.sh0, shN)  # `sh0` is not read
+        parallel(shade_backward, _tasks(n), lighting, ctx.terms, colors, as_array(d_colors), d)
+        d_means, d_sh0, d_shN = map(torch.from_numpy, (d.means, d.sh0, d.shN))
         return d_means, torch.from_numpy(d_eyes.sum(0)[:, :3]) if posed else None, d_sh0, d_shN, None, None
 
 
@@ -132,7 +127,7 @@ class Blend(torch.autograd.Function):
     def forward(
         ctx: Any,
         means2d: Tensor,
-        conics: Tensor,
+        forms: Tensor,
         opacities: Tensor,
         colors: Tensor,
         raster: Raster,
@@ -140,7 +135,7 @@ class Blend(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         flat = (
             as_array(means2d).reshape(-1, 2),
-            as_array(conics).reshape(-1, 3),
+            as_array(forms).reshape(-1, 3),
             as_array(opacities).reshape(-1),
         )
         channels, table = colors.shape[-1], empty(len(flat[0]), FIELDS)
@@ -148,7 +143,7 @@ class Blend(torch.autograd.Function):
         images, others, alphas = raster.forward(table, three_or_more(as_array(colors).reshape(-1, channels)))
         if channels != 3:
             images = np.concatenate([images[..., :channels], np.moveaxis(others, 1, -1)], -1)
-        ctx.save_for_backward(means2d, conics, opacities, colors)
+        ctx.save_for_backward(means2d, forms, opacities, colors)
         ctx.set_materialize_grads(False)
         ctx.raster, ctx.absgrad, ctx.shape = raster, absgrad, images.shape
         return torch.from_numpy(images), torch.from_numpy(alphas)
@@ -164,5 +159,5 @@ class Blend(torch.autograd.Function):
         d = ctx.raster.collect(sums, as_array(inputs[2]).reshape(-1), ctx.shape[-1])
         if ctx.absgrad:
             inputs[0].absgrad = torch.from_numpy(d.abs_means2d.reshape(inputs[0].shape))
-        flat = d.means2d, d.conics, d.opacities, d.colors
+        flat = d.means2d, d.forms, d.opacities, d.colors
         return *(torch.from_numpy(g.reshape(x.shape)) for g, x in zip(flat, inputs, strict=True)), None, None

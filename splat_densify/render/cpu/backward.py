@@ -9,6 +9,8 @@ Each entry's sums go to a slot of their own, and `splat_sum` adds the slots in o
 not depend on which thread took which tile.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from splat_densify.kernels.jit import claim, flush_denormals, inline, kernel, restore_denormals, tasks
@@ -35,13 +37,31 @@ from splat_densify.render.cpu.footprint import (
     pop_block,
     tile_corner,
 )
+from splat_densify.render.cpu.forward import Blending, Pictures
 from splat_densify.render.cpu.groups import task_count
+from splat_densify.render.cpu.tiles import Tiles
 from splat_densify.render.cpu.vectors import add, dot, times
 
 # A row of sums holds the gradients of these, in this order. Colour comes last and has any width.
-MEAN, ABS_MEAN, CONIC, LOG_OPACITY, COLOR = 0, 2, 4, 7, 8
+MEAN, ABS_MEAN, FORM, LOG_OPACITY, COLOR = 0, 2, 4, 7, 8
 _AHEAD = 8  # entries between asking for a splat and using it
 _PIXELS = 4 * LANES
+
+
+class Sums(NamedTuple):
+    """The result of a backward pass, for `splat_sum`."""
+
+    values: np.ndarray  # [slots, a multiple of sixteen]
+    used: np.ndarray  # [slots], 1 where `values` was written
+    firsts: np.ndarray  # as in `Tiles`
+
+
+class Gradients(NamedTuple):
+    means2d: np.ndarray
+    abs_means2d: np.ndarray
+    forms: np.ndarray
+    opacities: np.ndarray
+    colors: np.ndarray
 
 
 @inline
@@ -90,25 +110,13 @@ def _read_tile(
 
 @kernel
 def blend_backward(
-    counter: np.ndarray,
-    table: np.ndarray,
-    colors: np.ndarray,
-    wide: int | None,
-    order: np.ndarray,
-    starts: np.ndarray,
-    splats: np.ndarray,
-    reached: np.ndarray,
-    states: np.ndarray,
-    d_images: np.ndarray,
-    d_planes: np.ndarray,
-    d_alphas: np.ndarray,
-    workers: np.ndarray,
-    workspace: np.ndarray,
-    slots: np.ndarray,
-    used: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """Write the slot in `sums` of each entry that reached a block. `d_alphas` may have no pixels."""
+    counter: np.ndarray, tiles: Tiles, blending: Blending, wide: int | None, d_pictures: Pictures,
+    result: Sums, workers: np.ndarray, workspace: np.ndarray,
+) -> None:  # fmt: skip
+    """Write the slot of each entry that reached a block. The alphas' gradient may have no pixels."""
+    order, starts, splats, slots = tiles.order, tiles.starts, tiles.splats, tiles.slots
+    (table, colors, reached, states), (d_images, d_planes, d_alphas) = blending, d_pictures
+    sums, used = result.values, result.used
     mode = flush_denormals()
     _, height, width, _ = d_images.shape
     channels = 3 if wide is None else wide
@@ -138,7 +146,7 @@ def blend_backward(
             rgb = color[0], color[1], color[2]
             a, c = f.steep * np.float32(1 / TO_LOG2), f.rest * np.float32(1 / TO_LOG2)
             d_rgb = zero, zero, zero
-            d_level = d_x = d_y = abs_x = abs_y = d_xx = d_xy = d_yy = zero
+            d_level = d_x = d_y = abs_x = abs_y = d_uu = d_uy = d_yy = zero
             for channel in range(3, channels):
                 store(d_others, channel * LANES, zero)
             # Three short loops, because the sums of one would not fit into AVX2's registers.
@@ -164,56 +172,45 @@ def blend_backward(
             blocks = reached[entry]
             while blocks:
                 block, blocks = pop_block(blocks)
-                dx, dy = offsets(f, block)
+                u, dy = offsets(f, block)
                 pull = load(passed, block * LANES)
-                pull_x, pull_y = pull * dx, pull * dy
-                move_x = fma(pull_y, f.shear, pull_x) * a
+                pull_u, pull_y = pull * u, pull * dy
+                move_x = pull_u * a
                 move_y = fma(move_x, f.shear, pull_y * c)
                 d_level += pull
                 d_x, d_y = d_x + move_x, d_y + move_y
                 abs_x, abs_y = abs_x + abs(move_x), abs_y + abs(move_y)
-                d_xx, d_xy, d_yy = fma(pull_x, dx, d_xx), fma(pull_x, dy, d_xy), fma(pull_y, dy, d_yy)
+                d_uu, d_uy, d_yy = fma(pull_u, u, d_uu), fma(move_x, dy, d_uy), fma(pull_y, dy, d_yy)
             row = sums[slot]
-            store(row, 0, totals((d_x, d_y, abs_x, abs_y, -0.5 * d_xx, -d_xy, -0.5 * d_yy, d_level, *d_rgb)))
+            store(row, 0, totals((d_x, d_y, abs_x, abs_y, -0.5 * d_uu, -d_uy, -0.5 * d_yy, d_level, *d_rgb)))
             for channel in range(3, channels):
                 row[COLOR + channel] = total(load(d_others, channel * LANES))
     restore_denormals(mode)
 
 
 @inline
-def splat_sum(sums: np.ndarray, used: np.ndarray, firsts: np.ndarray, splat: int, part: int) -> Lanes:
+def splat_sum(sums: Sums, splat: int, part: int) -> Lanes:
     """Sixteen columns, from `part` on, of the sum over a splat's slots."""
-    result, at = spread(0.0), np.uint64(splat)
+    (values, used, firsts), result, at = sums, spread(0.0), np.uint64(splat)
     for slot in range(np.uint64(firsts[at]), np.uint64(firsts[at + np.uint64(1)])):
-        result += load_some(sums, np.int64(slot) * sums.shape[1] + part, LANES * np.int64(used[slot]))
+        result += load_some(values, np.int64(slot) * values.shape[1] + part, LANES * np.int64(used[slot]))
     return result
 
 
 @kernel
-def collect(
-    counter: np.ndarray,
-    sums: np.ndarray,
-    used: np.ndarray,
-    firsts: np.ndarray,
-    opacities: np.ndarray,
-    d_means2d: np.ndarray,
-    abs_means2d: np.ndarray,
-    d_conics: np.ndarray,
-    d_opacities: np.ndarray,
-    d_colors: np.ndarray,
-) -> None:
+def collect(counter: np.ndarray, sums: Sums, opacities: np.ndarray, d: Gradients) -> None:
     """Add up the `sums` by splat, and hand the totals out."""
-    (count, channels), row = d_colors.shape, scratch(LANES)
+    (count, channels), row = d.colors.shape, scratch(LANES)
     for task in tasks(counter, task_count(count)):
         for splat in range(task * GAUSSIANS_PER_TASK, min((task + 1) * GAUSSIANS_PER_TASK, count)):
-            store(row, 0, splat_sum(sums, used, firsts, splat, 0))
+            store(row, 0, splat_sum(sums, splat, 0))
             at = np.uint64(splat)
             for axis in range(2):
-                d_means2d[at, axis], abs_means2d[at, axis] = row[MEAN + axis], row[ABS_MEAN + axis]
+                d.means2d[at, axis], d.abs_means2d[at, axis] = row[MEAN + axis], row[ABS_MEAN + axis]
             for term in range(3):
-                d_conics[at, term] = row[CONIC + term]
-            d_opacities[at] = row[LOG_OPACITY] / opacities[at] if opacities[at] > 0 else 0.0
+                d.forms[at, term] = row[FORM + term]
+            d.opacities[at] = row[LOG_OPACITY] / opacities[at] if opacities[at] > 0 else 0.0
             for column in range(COLOR, COLOR + channels):
                 if column % LANES == 0:
-                    store(row, 0, splat_sum(sums, used, firsts, splat, column))
-                d_colors[at, column - COLOR] = row[column % LANES]
+                    store(row, 0, splat_sum(sums, splat, column))
+                d.colors[at, column - COLOR] = row[column % LANES]

@@ -2,6 +2,13 @@
 
 With R the Gaussian's rotation, S its scales and J the Jacobian of the pinhole projection with respect to
 world position, the rows `a` and `b` of J R S give the screen covariance [[a.a, a.b], [a.b, b.b]].
+
+Its inverse, the conic, goes to the blend as a `form`: the three numbers of the sum of squares
+
+    steep * (dx + shear * dy)^2 + rest * dy^2
+
+A needle's length shows in the conic's own entries only as a difference between them, and in their gradients
+as a difference of differences, which float32 loses. In the form it has a number of its own.
 """
 
 import math
@@ -43,6 +50,16 @@ _MAX_RADIUS = 2.0**30  # fits an int32
 _LARGEST = float(np.finfo(np.float32).max)
 
 
+class Frustum(NamedTuple):
+    width: int
+    height: int
+    blur: float
+    near: float
+    far: float = 1e10
+    radius_clip: float = 0.0
+    antialiased: bool = False
+
+
 class Camera(NamedTuple):
     rotation: Matrix
     translation: Vector
@@ -52,6 +69,16 @@ class Camera(NamedTuple):
     cy: float
     width: int
     height: int
+
+
+class OnScreen(NamedTuple):
+    """All but `seen` are zero for the Gaussians that are not."""
+
+    seen: Mask
+    radii: Any
+    centre: Any
+    depth: Lanes
+    form: Vector
 
 
 class Ellipse(NamedTuple):
@@ -74,14 +101,14 @@ class Ellipse(NamedTuple):
 
 
 @inline
-def camera_of(view: np.ndarray, K: np.ndarray, width: int, height: int) -> Camera:
+def camera_of(view: np.ndarray, K: np.ndarray, frustum: Frustum) -> Camera:
     rotation = (
         (view[0, 0], view[0, 1], view[0, 2]),
         (view[1, 0], view[1, 1], view[1, 2]),
         (view[2, 0], view[2, 1], view[2, 2]),
     )
     translation = view[0, 3], view[1, 3], view[2, 3]
-    return Camera(rotation, translation, K[0, 0], K[1, 1], K[0, 2], K[1, 2], width, height)
+    return Camera(rotation, translation, K[0, 0], K[1, 1], K[0, 2], K[1, 2], frustum.width, frustum.height)
 
 
 @inline
@@ -150,70 +177,80 @@ def in_frame(camera: Camera, x: Lanes, y: Lanes, rx: Lanes, ry: Lanes) -> Mask:
 
 
 @inline
-def on_screen(camera: Camera, e: Ellipse, opacity: Lanes, near: float, far: float, radius_clip: float) -> Any:
-    """Which are seen, and their radii, centres, depths and conics, which are zero for the others."""
+def _form(e: Ellipse) -> Vector:
+    rest = 1.0 / e.yy
+    return e.yy / e.det, -e.xy * rest, rest
+
+
+@inline
+def conic_of(form: Vector) -> Vector:
+    steep, shear, rest = form
+    return steep, steep * shear, steep * shear * shear + rest
+
+
+@inline
+def on_screen(camera: Camera, e: Ellipse, opacity: Lanes, frustum: Frustum) -> OnScreen:
     extent = minimum(sqrt(2 * math.log(2) * maximum(log2(opacity / MIN_ALPHA), 0.0)), MAX_EXTENT)
     rx = minimum(ceil(extent * sqrt(e.xx)), _MAX_RADIUS)
     ry = minimum(ceil(extent * sqrt(e.yy)), _MAX_RADIUS)
     u, v = e.x * camera.fx + camera.cx, e.y * camera.fy + camera.cy
-    seen = (e.z >= near) & (e.z <= far) & (e.det > 0.0) & (e.det < _LARGEST)
-    seen = seen & (opacity >= MIN_ALPHA) & (opacity < _LARGEST) & (maximum(rx, ry) > radius_clip)
+    seen = (e.z >= frustum.near) & (e.z <= frustum.far) & (e.det > 0.0) & (e.det < _LARGEST)
+    seen = seen & (opacity >= MIN_ALPHA) & (opacity < _LARGEST) & (maximum(rx, ry) > frustum.radius_clip)
     seen = seen & in_frame(camera, u, v, rx, ry)
     radii = to_int_bits(select(seen, rx, 0.0)), to_int_bits(select(seen, ry, 0.0))
     u, v, depth = where(seen, (u, v, e.z))
-    return seen, radii, (u, v), depth, where(seen, times((e.yy, -e.xy, e.xx), 1.0 / e.det))
+    return OnScreen(seen, radii, (u, v), depth, where(seen, _form(e)))
 
 
 @inline
-def may_be_seen(camera: Camera, mean: Vector, longest: Lanes, blur: float, near: float) -> Mask:
+def may_be_seen(camera: Camera, mean: Vector, longest: Lanes, frustum: Frustum) -> Mask:
     """All that `on_screen` would see, and a few more, from the position and the longest scale alone."""
     x, y, z = add(apply(camera.rotation, mean), camera.translation)
     inverse_z = 1.0 / z
     x, y, reach = x * inverse_z, y * inverse_z, MAX_EXTENT * longest * inverse_z
     near_x = _near_view(x, camera.fx, camera.cx, camera.width)
     near_y = _near_view(y, camera.fy, camera.cy, camera.height)
-    margin = MAX_EXTENT * math.sqrt(blur) + 2.0
+    margin = MAX_EXTENT * math.sqrt(frustum.blur) + 2.0
     rx = reach * camera.fx * sqrt(1.0 + near_x * near_x) + margin
     ry = reach * camera.fy * sqrt(1.0 + near_y * near_y) + margin
-    return (z >= near) & in_frame(camera, x * camera.fx + camera.cx, y * camera.fy + camera.cy, rx, ry)
+    u, v = x * camera.fx + camera.cx, y * camera.fy + camera.cy
+    return (z >= frustum.near) & in_frame(camera, u, v, rx, ry)
 
 
 @inline
-def _covariance_gradient(e: Ellipse, d_conic: Vector, d_compensation: Lanes, blur: float) -> Vector:
-    """The gradient of (xx, xy, yy): -Q G Q for the conic Q, plus that of sqrt(sharp det / det)."""
-    a, b, c = times((e.yy, -e.xy, e.xx), 1.0 / e.det)
-    da, db, dc = d_conic
-    inverse = (
-        -(a * a * da + a * b * db + b * b * dc),
-        -(2.0 * (a * b * da + b * c * dc) + (a * c + b * b) * db),
-        -(b * b * da + b * c * db + c * c * dc),
-    )
-    rest, shift = 1.0 - e.compensation * e.compensation, blur / e.det
-    d_ratio = d_compensation * 0.5 / (e.compensation + 1e-6)
-    return add(inverse, times((rest * a - shift, 2.0 * rest * b, rest * c - shift), d_ratio))
+def _rows_gradient(e: Ellipse, d_form: Vector, d_compensation: Lanes | None) -> tuple[Vector, Vector]:
+    """The gradients of `a` and `b`.
+
+    With r = a + shear b, 1 / steep = r.r + blur (1 + shear^2), at the shear which makes that least. The
+    compensation is |a x b| sqrt(steep rest).
+    """
+    steep, shear, rest = _form(e)
+    d_width, d_height = -steep * d_form[0] * steep, -rest * d_form[2] * rest  # of 1 / steep and 1 / rest
+    if d_compensation is not None:
+        half = 0.5 * d_compensation * e.compensation
+        d_width, d_height = d_width - half * steep, d_height - half * rest
+    r, d_xy = add(e.a, times(e.b, shear)), -d_form[1] * rest
+    d_a = mix(r, 2.0 * d_width, e.b, d_xy)
+    d_b = add(times(d_a, shear), mix(r, d_xy, e.b, 2.0 * d_height))
+    if d_compensation is not None:
+        d_normal = times(cross(e.a, e.b), d_compensation / ((e.compensation + 1e-6) * e.det))
+        d_a, d_b = add(d_a, cross(e.b, d_normal)), add(d_b, cross(d_normal, e.a))
+    return d_a, d_b
 
 
 @inline
 def ellipse_gradient(
-    camera: Camera,
-    mean: Vector,
-    quat: Any,
-    scale: Vector,
-    blur: float,
-    seen: Mask,
-    d_outputs: Any,
-    d_view: np.ndarray,
+    camera: Camera, gaussian: Any, blur: float, seen: Mask, d_outputs: Any, d_view: np.ndarray
 ) -> Any:
-    """From the gradients of the centre, depth, conic and compensation to those of mean, quat and scale.
+    """From the gradients of centre, depth, form and compensation (or None) to those of mean, quat and scale.
 
     That of the view matrix is added to `d_view` [4, 4], unless it is empty.
     """
-    (d_u, d_v), d_depth, d_conic, d_compensation = d_outputs
+    (mean, quat, scale), ((d_u, d_v), d_depth, d_form, d_compensation) = gaussian, d_outputs
     unit, inverse_norm = normalise(quat)
     rotation = rotation_of(unit)
     e = ellipse_of(camera, mean, rotation, scale, blur)
-    d_xx, d_xy, d_yy = _covariance_gradient(e, d_conic, d_compensation, blur)
-    d_a, d_b = mix(e.a, 2.0 * d_xx, e.b, d_xy), mix(e.b, 2.0 * d_yy, e.a, d_xy)
+    d_a, d_b = _rows_gradient(e, d_form, d_compensation)
     d_scale = add(
         hadamard(d_a, apply_transposed(rotation, e.jacobian_x)),
         hadamard(d_b, apply_transposed(rotation, e.jacobian_y)),

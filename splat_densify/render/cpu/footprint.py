@@ -1,6 +1,6 @@
 """What a splat covers inside a tile: its alpha on a block of pixels, and the blocks that it reaches.
 
-The conic (a, b, c) is held as a sum of squares, which cannot go negative by rounding:
+The table holds the form of `ellipse.py` to the base 2. As a sum of squares, it cannot go negative:
 
     log2 alpha = level - steep * (dx + shear * dy)^2 - rest * dy^2
 """
@@ -67,27 +67,25 @@ class Footprint(NamedTuple):
 
 
 @inline
-def table_rows(centre: Any, conic: Any, opacity: Lanes) -> Any:
-    a, b, c = conic
-    level = log2(maximum(opacity, 1e-30))
-    shear = b / maximum(a, 1e-30)
-    rest = maximum(fma(-shear, b, c), 0.0)
+def table_rows(centre: Any, form: Any, opacity: Lanes) -> Any:
+    steep, shear, rest = form
+    level, slant = log2(maximum(opacity, 1e-30)), steep * shear
     room = maximum(level - _CULL_LEVEL, 0.0) / TO_LOG2
-    tip = -b * sqrt(room / maximum(a * c * rest, 1e-36))
-    return centre[0], centre[1], level, a * TO_LOG2, shear, rest * TO_LOG2, tip, spread(0.0)
+    tip = -slant * sqrt(room / maximum(steep * fma(slant, shear, rest) * rest, 1e-36))
+    return centre[0], centre[1], level, steep * TO_LOG2, shear, rest * TO_LOG2, tip, spread(0.0)
 
 
 @kernel
 def tabulate(
-    counter: np.ndarray, means2d: np.ndarray, conics: np.ndarray, opacities: np.ndarray, table: np.ndarray
+    counter: np.ndarray, means2d: np.ndarray, forms: np.ndarray, opacities: np.ndarray, table: np.ndarray
 ) -> None:
     """Write each splat's footprint as one row, so that a tile reads one cache line for it."""
     n = len(table)
     for task in tasks(counter, task_count(n)):
         for i in groups(task, n):
             count = min(LANES, n - i)
-            centre, conic = load_rows(means2d, i, count, 2), load_rows(conics, i, count, 3)
-            store_rows(table, i, count, table_rows(centre, conic, load_some(opacities, i, count)))
+            centre, form = load_rows(means2d, i, count, 2), load_rows(forms, i, count, 3)
+            store_rows(table, i, count, table_rows(centre, form, load_some(opacities, i, count)))
 
 
 @inline
@@ -117,9 +115,10 @@ def pop_block(blocks: np.uint64) -> tuple[np.int64, np.uint64]:
 
 @inline
 def offsets(f: Footprint, block: int) -> tuple[Lanes, Lanes]:
-    """From the splat's centre to the centres of a block's pixels."""
+    """From the splat's centre to the centres of a block's pixels: dx + shear * dy, and dy."""
     at = np.uint32(block)
-    return (load(_LANE_X, 0) - f.x) + _BLOCK_X[at], (load(_LANE_Y, 0) - f.y) + _BLOCK_Y[at]
+    dx, dy = (load(_LANE_X, 0) - f.x) + _BLOCK_X[at], (load(_LANE_Y, 0) - f.y) + _BLOCK_Y[at]
+    return fma(dy, f.shear, dx), dy
 
 
 @inline
@@ -153,8 +152,7 @@ def alphas_on(f: Footprint, blocks: np.uint64, alphas: Any) -> None:
     """Store a splat's alpha on the pixels of each of `blocks`, zero below the cut, at that block's place."""
     while blocks:
         block, blocks = pop_block(blocks)
-        dx, dy = offsets(f, block)
-        u = fma(dy, f.shear, dx)
+        u, dy = offsets(f, block)
         exponent = fma(u * -f.steep, u, fma(dy * -f.rest, dy, f.level))
         store(alphas, block * LANES, select(exponent >= _MIN_LEVEL, minimum(exp2(exponent), MAX_ALPHA), 0.0))
 

@@ -6,7 +6,7 @@ The kernels take `wide`, the number of channels, as None when it is three: Numba
 without the loops over the others. Those others have pictures of their own, [C, D - 3, H, W].
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,10 +25,26 @@ from splat_densify.render.cpu.footprint import (
     pop_block,
     tile_corner,
 )
+from splat_densify.render.cpu.tiles import Tiles
 
 _BATCH = 32  # entries between two looks at which blocks have finished
 _BLOCK_ROW = 3 * BLOCK  # values in a row of a block's colours
 _PIXELS = 4 * LANES  # room for a block's colours, and for a load that starts at its last row
+
+
+class Blending(NamedTuple):
+    """What the forward pass reads, and what it leaves for the backward pass."""
+
+    table: np.ndarray  # [splats, FIELDS]
+    colors: np.ndarray  # [splats, D]
+    reached: np.ndarray  # [entries], a bit for each block
+    states: np.ndarray  # [tiles, D + 1, TILE_PIXELS]
+
+
+class Pictures(NamedTuple):
+    images: np.ndarray  # [C, H, W, 3]
+    others: np.ndarray  # [C, D - 3, H, W]
+    alphas: np.ndarray  # [C, H, W, 1]
 
 
 @inline
@@ -77,20 +93,10 @@ def _write_tile(
 
 @kernel
 def blend(
-    counter: np.ndarray,
-    table: np.ndarray,
-    colors: np.ndarray,
-    wide: int | None,
-    order: np.ndarray,
-    starts: np.ndarray,
-    splats: np.ndarray,
-    reached: np.ndarray,
-    states: np.ndarray,
-    images: np.ndarray,
-    others: np.ndarray,
-    alphas: np.ndarray,
+    counter: np.ndarray, tiles: Tiles, blending: Blending, wide: int | None, pictures: Pictures
 ) -> None:
-    """Render the tiles in `order`. Backward needs `states`, and the blocks that each entry `reached`."""
+    order, starts, splats = tiles.order, tiles.starts, tiles.splats
+    (table, colors, reached, states), (images, others, alphas) = blending, pictures
     mode = flush_denormals()
     _, height, width, _ = images.shape
     channels = 3 if wide is None else wide

@@ -4,7 +4,7 @@ colour = max(0, 0.5 + sum_k basis_k(direction) * coefficient_k), in the order an
 The constant term `sh0` and the rest, `shN`, are separate arrays, as trainers hold them.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -40,6 +40,15 @@ from splat_densify.render.cpu.vectors import Vector, add, dot, times, where
 
 _SQUARE, _CHANNELS = LANES * LANES, 3 * LANES
 _COLUMNS = 3 * _SQUARE  # room for the 45 values of sixteen Gaussians, one Gaussian in each lane
+
+
+class Lighting(NamedTuple):
+    """What colours depend on, or the gradients of that."""
+
+    means: np.ndarray
+    eyes: np.ndarray  # [C, 3], the cameras' centres. Their gradient is [tasks, C, 16], or empty
+    sh0: np.ndarray
+    shN: np.ndarray
 
 
 @inline
@@ -161,18 +170,9 @@ def add_row_gradients(
 
 
 @kernel
-def shade(
-    counter: np.ndarray,
-    means: np.ndarray,
-    eyes: np.ndarray,
-    sh0: np.ndarray,
-    shN: np.ndarray,
-    terms: int,
-    radii: np.ndarray,
-    colors: np.ndarray,
-) -> None:
+def shade(counter: np.ndarray, lighting: Lighting, terms: int, radii: np.ndarray, colors: np.ndarray) -> None:
     """Fill `colors` [C, N, 3] from the first `terms` rows of `shN`, with zeros for culled Gaussians."""
-    n = len(means)
+    (means, eyes, sh0, shN), n = lighting, len(lighting.means)
     for task in tasks(counter, task_count(n)):
         for i in groups(task, n):
             count = min(LANES, n - i)
@@ -186,19 +186,10 @@ def shade(
 
 @kernel
 def shade_backward(
-    counter: np.ndarray,
-    means: np.ndarray,
-    eyes: np.ndarray,
-    shN: np.ndarray,
-    terms: int,
-    colors: np.ndarray,
-    d_colors: np.ndarray,
-    d_means: np.ndarray,
-    d_sh0: np.ndarray,
-    d_shN: np.ndarray,
-    d_eyes: np.ndarray,
+    counter: np.ndarray, lighting: Lighting, terms: int, colors: np.ndarray, d_colors: np.ndarray, d: Lighting
 ) -> None:
-    """Fill the Gaussians' gradients, and add to `d_eyes` [tasks, C, 16] unless it is empty."""
+    """Fill the Gaussians' gradients in `d`, and add to those of the eyes."""
+    (means, eyes, _, shN), (d_means, d_eyes, d_sh0, d_shN) = lighting, d
     n, stride, zero = len(means), shN.shape[1] * 3, spread(0.0)
     basis, d_basis, columns, d_columns = (
         scratch(_SQUARE),

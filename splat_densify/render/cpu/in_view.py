@@ -1,9 +1,9 @@
-"""The kernels of `CpuDrawer`. They work on the groups of sixteen neighbouring rows that may be in view.
+"""The kernels of `drawer.py`. They work on the groups of sixteen neighbouring rows that may be in view.
 
 The g-th of those groups owns the splats from 16 g on, so the arrays of splats are as long as what is seen.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,10 @@ from splat_densify.kernels.memory import (
     store_some,
     transpose,
 )
-from splat_densify.kernels.simd import LANES, Lanes, Mask, bits, exp, maximum, select, spread, total
-from splat_densify.render.cpu.backward import ABS_MEAN, COLOR, CONIC, LOG_OPACITY, MEAN, splat_sum
+from splat_densify.kernels.simd import LANES, Lanes, Mask, bits, exp, maximum, select, spread
+from splat_densify.render.cpu.backward import ABS_MEAN, COLOR, FORM, LOG_OPACITY, MEAN, Sums, splat_sum
 from splat_densify.render.cpu.ellipse import (
+    Frustum,
     camera_of,
     ellipse_gradient,
     ellipse_of,
@@ -39,6 +40,45 @@ _SQUARE = LANES * LANES
 _LANE = np.arange(LANES, dtype=np.float32)
 
 
+class Rows(NamedTuple):
+    """The stored parameters under gsplat's names, or the sums of their gradients."""
+
+    means: np.ndarray
+    scales: np.ndarray
+    quats: np.ndarray
+    opacities: np.ndarray
+    sh0: np.ndarray
+    shN: np.ndarray
+
+
+class Sight(NamedTuple):
+    viewmat: np.ndarray
+    K: np.ndarray
+    frustum: Frustum
+    eye: np.ndarray
+    terms: int  # of `shN`
+
+
+class Splats(NamedTuple):
+    ids: np.ndarray
+    radii: np.ndarray
+    means2d: np.ndarray
+    depths: np.ndarray
+    opacities: np.ndarray
+    table: np.ndarray
+    colors: np.ndarray  # with a fourth column if the depth is to be blended too
+
+
+class Results(NamedTuple):
+    """What a backward pass gives beside the sums of the rows."""
+
+    seen: np.ndarray
+    d_means2d: np.ndarray  # these three by splat, for a strategy
+    abs_means2d: np.ndarray
+    d_opacities: np.ndarray
+    d_views: np.ndarray  # [tasks, 4, 4], or empty
+
+
 @inline
 def _scales(log_scales: np.ndarray, first: int, count: int) -> Vector:
     s, t, u = load_rows(log_scales, first, count, 3)
@@ -46,33 +86,26 @@ def _scales(log_scales: np.ndarray, first: int, count: int) -> Vector:
 
 
 @kernel
-def look(
-    counter: np.ndarray, means: np.ndarray, log_scales: np.ndarray, lens: Any, wanted: np.ndarray
-) -> None:
+def look(counter: np.ndarray, model: Rows, sight: Sight, wanted: np.ndarray) -> None:
     """Mark the groups of which a Gaussian may be in view."""
-    view, K, width, height, blur, near = lens
-    camera = camera_of(view, K, width, height)
+    means, camera = model.means, camera_of(sight.viewmat, sight.K, sight.frustum)
     for task in tasks(counter, -(-len(wanted) // GROUPS_PER_LOOK)):
         for group in range(task * GROUPS_PER_LOOK, min((task + 1) * GROUPS_PER_LOOK, len(wanted))):
             i = group * LANES
             count = min(LANES, len(means) - i)
-            s, t, u = load_rows(log_scales, i, count, 3)
-            seen = may_be_seen(
-                camera, load_rows(means, i, count, 3), exp(maximum(s, maximum(t, u))), blur, near
+            s, t, u = load_rows(model.scales, i, count, 3)
+            longest = exp(maximum(s, maximum(t, u)))
+            wanted[group] = (
+                bits(may_be_seen(camera, load_rows(means, i, count, 3), longest, sight.frustum)) != 0
             )
-            wanted[group] = bits(seen) != 0
 
 
 @kernel
 def project_and_shade(
-    counter: np.ndarray, groups: np.ndarray, model: Any, logit_scale: float, lens: Any, eye: np.ndarray,
-    terms: int, splats: Any,
-) -> None:  # fmt: skip
-    """`colors` has a fourth column if the depth is to be blended too."""
-    means, log_scales, quats, logits, sh0, shN = model
-    ids, radii, means2d, depths, opacities, table, colors = splats
-    view, K, width, height, blur, near = lens
-    camera = camera_of(view, K, width, height)
+    counter: np.ndarray, groups: np.ndarray, model: Rows, sight: Sight, splats: Splats
+) -> None:
+    (means, log_scales, quats, logits, sh0, shN), (view, K, frustum, eye, terms) = model, sight
+    camera = camera_of(view, K, frustum)
     for task in tasks(counter, -(-len(groups) // GROUPS_PER_TASK)):
         for group in range(task * GROUPS_PER_TASK, min((task + 1) * GROUPS_PER_TASK, len(groups))):
             i, at = groups[group] * LANES, group * LANES
@@ -81,22 +114,22 @@ def project_and_shade(
                 load_rows(means, i, count, 3),
                 rotation_of(normalise(load_rows(quats, i, count, 4))[0]),
             )
-            e = ellipse_of(camera, mean, rotation, _scales(log_scales, i, count), blur)
-            opacity = 1.0 / (1.0 + exp(load_some(logits, i, count) * -logit_scale))
+            e = ellipse_of(camera, mean, rotation, _scales(log_scales, i, count), frustum.blur)
+            opacity = 1.0 / (1.0 + exp(-load_some(logits, i, count)))
             opacity = select(load(_LANE, 0) < count, opacity, 0.0)
-            seen, box, centre, depth, conic = on_screen(camera, e, opacity, near, 1e10, 0.0)
+            seen, radii, centre, depth, form = on_screen(camera, e, opacity, frustum)
             opacity, color = select(seen, opacity, 0.0), colors_of(sh0, shN, terms, i, count, mean, eye, seen)
             for lane in range(LANES):
-                ids[np.uint64(at + lane)] = i + lane
-            store_rows(radii, at, LANES, box)
-            store_rows(means2d, at, LANES, centre)
-            store(depths, at, depth)
-            store(opacities, at, opacity)
-            store_rows(table, at, LANES, table_rows(centre, conic, opacity))
-            if colors.shape[1] == 3:
-                store_rows(colors, at, LANES, color)
+                splats.ids[np.uint64(at + lane)] = i + lane
+            store_rows(splats.radii, at, LANES, radii)
+            store_rows(splats.means2d, at, LANES, centre)
+            store(splats.depths, at, depth)
+            store(splats.opacities, at, opacity)
+            store_rows(splats.table, at, LANES, table_rows(centre, form, opacity))
+            if splats.colors.shape[1] == 3:
+                store_rows(splats.colors, at, LANES, color)
             else:
-                store_rows(colors, at, LANES, (*color, depth))
+                store_rows(splats.colors, at, LANES, (*color, depth))
 
 
 @inline
@@ -113,24 +146,20 @@ def _add_three(values: np.ndarray, i: int, count: int, begun: Mask, more: Vector
 
 @kernel
 def add_gradients(
-    counter: np.ndarray, groups: np.ndarray, model: Any, logit_scale: float, lens: Any, eye: np.ndarray,
-    terms: int, opacities: np.ndarray, colors: np.ndarray, sums: Any, grads: Any, seen: np.ndarray,
-    evidence: Any, d_logit_scales: np.ndarray, d_views: np.ndarray,
+    counter: np.ndarray, groups: np.ndarray, model: Rows, sight: Sight, splats: Splats, sums: Sums,
+    grads: Rows, results: Results,
 ) -> None:  # fmt: skip
-    """`evidence` gets the splats' gradients that a strategy reads. The last two arrays have a row a task."""
     mode = flush_denormals()
-    means, log_scales, quats, logits, _, _ = model
+    (view, K, frustum, eye, terms), opacities, colors = sight, splats.opacities, splats.colors
     d_means, d_log_scales, d_quats, d_logits, d_sh0, d_shN = grads
-    d_means2d, abs_means2d, d_opacities = evidence
-    view, K, width, height, blur, _ = lens
-    camera, d, zero = camera_of(view, K, width, height), scratch(_SQUARE), spread(0.0)
+    seen, d_means2d, abs_means2d, d_opacities, d_views = results
+    means, camera, d, zero = model.means, camera_of(view, K, frustum), scratch(_SQUARE), spread(0.0)
     for task in tasks(counter, -(-len(groups) // GROUPS_PER_TASK)):
-        d_logit_scale = zero
         for group in range(task * GROUPS_PER_TASK, min((task + 1) * GROUPS_PER_TASK, len(groups))):
             i, at = groups[group] * LANES, group * LANES
             count = min(LANES, len(means) - i)
             for lane in range(LANES):
-                store(d, lane * LANES, splat_sum(sums[0], sums[1], sums[2], at + lane, 0))
+                store(d, lane * LANES, splat_sum(sums, at + lane, 0))
             transpose(d, 0)
             d_centre, d_level, opacity = (
                 (_column(d, MEAN), _column(d, MEAN + 1)),
@@ -154,34 +183,24 @@ def add_gradients(
                 (r, g, b), d_depth = load_rows(colors, at, LANES, 4)[:3], _column(d, COLOR + 3)
             # `where` also keeps a product from fusing with its sum, so views add up as they do over ranks.
             d_color = select(r > 0.0, d_r, 0.0), select(g > 0.0, d_g, 0.0), select(b > 0.0, d_b, 0.0)
-            mean, scale = load_rows(means, i, count, 3), _scales(log_scales, i, count)
+            mean, scale = load_rows(means, i, count, 3), _scales(model.scales, i, count)
             _add_three(d_sh0, i, count, begun, where(lit, times(d_color, SH_C0)))
             if terms:
                 add_row_gradients(d_shN, terms, i, mean, eye, d_color, lit, begun)
 
-            d_conic = _column(d, CONIC), _column(d, CONIC + 1), _column(d, CONIC + 2)
+            d_form = _column(d, FORM), _column(d, FORM + 1), _column(d, FORM + 2)
+            gaussian, d_outputs = (
+                (mean, load_rows(model.quats, i, count, 4), scale),
+                (d_centre, d_depth, d_form, None),
+            )
             d_mean, d_quat, d_scale = ellipse_gradient(
-                camera,
-                mean,
-                load_rows(quats, i, count, 4),
-                scale,
-                blur,
-                lit,
-                (d_centre, d_depth, d_conic, zero),
-                d_views[task],
+                camera, gaussian, frustum.blur, lit, d_outputs, d_views[task]
             )
             _add_three(d_means, i, count, begun, d_mean)
             _add_three(d_log_scales, i, count, begun, where(lit, hadamard(d_scale, scale)))
             before = load_rows(d_quats, i, count if bits(begun) else 0, 4)
             d_w = select(begun, before[0], 0.0) + d_quat[0]
             store_rows(d_quats, i, count, (d_w, *add(where(begun, before[1:]), d_quat[1:])))
-            d_logit = d_level * (1.0 - opacity)
-            store_some(
-                d_logits,
-                i,
-                count,
-                select(begun, load_some(d_logits, i, count), 0.0) + select(lit, d_logit * logit_scale, 0.0),
-            )
-            d_logit_scale += select(lit, d_logit * load_some(logits, i, count), 0.0)
-        d_logit_scales[task] = total(d_logit_scale)
+            d_logit = select(lit, d_level * (1.0 - opacity), 0.0)
+            store_some(d_logits, i, count, select(begun, load_some(d_logits, i, count), 0.0) + d_logit)
     restore_denormals(mode)

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from splat_densify.kernels.launch import all_float32, blocks, launch, own_rows
+from splat_densify.kernels.launch import all_float32, blocks, by_name, launch, own_rows
 from splat_densify.render.excess_depth import BEHIND, SLACK, Sighting
 
 _BLOCK = 1024
@@ -26,13 +26,16 @@ class _Term(torch.autograd.Function):
         """`depth` may be one channel of an image."""
         (height, width, _), count, shown = depth.shape, len(sighting.points), sighting.shown
         value, share = depth.new_empty(()), depth.new_empty(())
-        found = depth.new_empty(count, dtype=torch.int32), depth.new_empty(count, 2)
+        pixels, slopes = depth.new_empty(count, dtype=torch.int32), depth.new_empty(count, 2)
+        values = {name: getattr(sighting, name).contiguous() for name in ("points", "viewmat", "K")}
+        values |= {"depth": depth, "alpha": alpha, "width": width, "height": height, "count": count}
+        values |= {"pixels": pixels, "slopes": slopes, "value": value, "share": share}
+        values |= {"near": float(sighting.near), "weight": weight}
+        values["shown"] = alpha if shown is None else shown.contiguous().view(torch.uint8)
         launch(
             _measure,
             1,
-            *(depth, alpha, alpha if shown is None else shown.contiguous().view(torch.uint8)),
-            *(*(tensor.contiguous() for tensor in sighting[:3]), count, width, height, float(sighting.near)),
-            *(weight, *found, value, share),
+            *by_name(_measure, values),
             STRIDE=depth.stride(1),
             MASKED=shown is not None,
             SLACK=SLACK,
@@ -40,7 +43,7 @@ class _Term(torch.autograd.Function):
             BLOCK=_BLOCK,
             num_warps=16,
         )
-        ctx.found, ctx.shapes = (*found, share), (depth.shape, alpha.shape)
+        ctx.found, ctx.shapes = (pixels, slopes, share), (depth.shape, alpha.shape)
         return value
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""The kernels of `CudaDrawer`. Of a Gaussian out of view, all but the first read only one of its radii."""
+"""The kernels of `drawer.py`. Of a Gaussian out of view, all but the first read only one of its radii."""
 
 import triton
 import triton.language as tl
@@ -9,18 +9,16 @@ from splat_densify.render.cuda.harmonics import basis_of, direction
 
 @triton.jit(do_not_specialize=["count"])
 def activate(
-    log_scales: tl.tensor, logits: tl.tensor, logit_scale: tl.tensor, count: tl.tensor, scales: tl.tensor,
-    opacities: tl.tensor, d_logit_scale: tl.tensor, BLOCK: tl.constexpr,
+    log_scales: tl.tensor, logits: tl.tensor, count: tl.tensor, scales: tl.tensor, opacities: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    """It also clears `d_logit_scale`."""
     rows = own_rows(BLOCK)
     for part in tl.static_range(3):  # as one flat run
         at = tl.program_id(0).to(tl.int64) * (2 * BLOCK) + part * BLOCK + rows
         inside = at < 3 * count.to(tl.int64)
         tl.store(scales + at, tl.exp(tl.load(log_scales + at, inside, 0.0)), inside)
-    logit = tl.load(logits + rows, rows < count, 0.0) * tl.load(logit_scale)
+    logit = tl.load(logits + rows, rows < count, 0.0)
     tl.store(opacities + rows, 1 / (1 + tl.exp(-logit)), rows < count)
-    tl.store(d_logit_scale + rows, 0.0, rows == 0)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -71,9 +69,9 @@ def _lit(
 @triton.jit(do_not_specialize=["count"])
 def add_colors(
     radii: tl.tensor, d_opacities: tl.tensor, d_colors: tl.tensor, seen: tl.tensor, count: tl.tensor,
-    means: tl.tensor, viewmat: tl.tensor, table: tl.tensor, colors: tl.tensor, d_sh0: tl.tensor,
-    d_shN: tl.tensor, RADII: tl.constexpr, CHANNELS: tl.constexpr, USED: tl.constexpr, STORED: tl.constexpr,
-    WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+    means: tl.tensor, viewmat: tl.tensor, table: tl.tensor, colors: tl.tensor, sh0_sums: tl.tensor,
+    shN_sums: tl.tensor, RADII: tl.constexpr, CHANNELS: tl.constexpr, USED: tl.constexpr,
+    STORED: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     rows, terms, channels = (
         own_rows(BLOCK)[:, None, None],
@@ -87,18 +85,17 @@ def add_colors(
     d_values = tl.where(terms < USED, basis, 0.0) * tl.load(
         d_colors + at, tl.load(colors + at, rgb, 0.0) > 0, 0.0
     )
-    _add(d_sh0 + 3 * rows + channels + 0 * terms, d_values, rgb & (terms == 0), begun)
+    _add(sh0_sums + 3 * rows + channels + 0 * terms, d_values, rgb & (terms == 0), begun)
     if STORED > 0:
         at, higher = 3 * (STORED * rows + terms - 1) + channels, rgb & (terms > 0) & (terms <= STORED)
-        store_run(d_shN, at, load_run(d_shN, at, higher & begun, 0.0) + d_values, higher)
+        store_run(shN_sums, at, load_run(shN_sums, at, higher & begun, 0.0) + d_values, higher)
 
 
 @triton.jit(do_not_specialize=["count"])
 def add_geometry(
     radii: tl.tensor, d_opacities: tl.tensor, d_colors: tl.tensor, seen: tl.tensor, count: tl.tensor,
     d_means: tl.tensor, d_quats: tl.tensor, d_scales: tl.tensor, scales: tl.tensor, opacities: tl.tensor,
-    logits: tl.tensor, logit_scale: tl.tensor, means_sums: tl.tensor, quats_sums: tl.tensor,
-    scales_sums: tl.tensor, logits_sums: tl.tensor, d_logit_scale: tl.tensor,
+    means_sums: tl.tensor, quats_sums: tl.tensor, scales_sums: tl.tensor, opacities_sums: tl.tensor,
     RADII: tl.constexpr, CHANNELS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """It runs last, and raises `seen`."""
@@ -106,8 +103,7 @@ def add_geometry(
     lit = _lit(radii, d_opacities, d_colors, rows, count, RADII, CHANNELS)
     views, opacity = tl.load(seen + rows, lit, 0.0), tl.load(opacities + rows, lit, 0.0)
     d_logit = tl.load(d_opacities + rows, lit, 0.0) * opacity * (1 - opacity)
-    _add(logits_sums + rows, d_logit * tl.load(logit_scale), lit, views > 0)
-    tl.atomic_add(d_logit_scale, tl.sum(d_logit * tl.load(logits + rows, lit, 0.0)), sem="relaxed")
+    _add(opacities_sums + rows, d_logit, lit, views > 0)
     axes, begun = tl.arange(0, 4)[None, :], views[:, None] > 0
     at, spatial = 3 * rows[:, None] + axes, lit[:, None] & (axes < 3)
     _add(means_sums + at, tl.load(d_means + at, spatial, 0.0), spatial, begun)

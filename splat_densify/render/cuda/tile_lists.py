@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from splat_densify.kernels.launch import blocks, launch, own_rows
+from splat_densify.kernels.launch import blocks, by_name, launch, own_rows
 from splat_densify.render.tile_lists import LEAST_LOG_ALPHA, TILE, Projected
 
 _BLOCK = 64
@@ -14,7 +14,14 @@ _BLOCK = 64
 def tile_lists(means2d: Tensor, splats: Projected) -> tuple[Tensor, Tensor]:
     (down, across), count = splats.grid, len(means2d)
     order = splats.depths.sort(stable=True).indices
-    inputs = *(t.contiguous() for t in (means2d, splats.radii, splats.conics, splats.opacities)), order
+    values = {name: getattr(splats, name).contiguous() for name in ("radii", "conics", "opacities")}
+    values |= {
+        "means2d": means2d.contiguous(),
+        "order": order,
+        "count": count,
+        "down": down,
+        "across": across,
+    }
     options = {
         "RADII": splats.radii.dim(),
         "LEAST": LEAST_LOG_ALPHA,
@@ -26,9 +33,8 @@ def tile_lists(means2d: Tensor, splats: Projected) -> tuple[Tensor, Tensor]:
 
     def walk(ends: Tensor, entries: int, fill: bool) -> tuple[Tensor, Tensor]:
         tiles, ids = (means2d.new_empty(entries + 1, dtype=kind) for kind in (key, torch.int32))
-        launch(
-            _walk, blocks(count, _BLOCK), *inputs, count, down, across, ends, tiles, ids, int(fill), **options
-        )
+        lists = {"ends": ends, "tiles": tiles, "ids": ids, "fill": int(fill)}
+        launch(_walk, blocks(count, _BLOCK), *by_name(_walk, values | lists), **options)
         return tiles[:entries], ids[:entries]
 
     ends = torch.empty_like(order)
