@@ -1,13 +1,11 @@
 """Checking what goes into our kernels, which trust every shape."""
 
 from functools import partial
-from typing import get_args
 
 import torch
 from torch import Tensor
 
 from splat_densify.render.back_end import Options, Scene
-from splat_densify.render.channels import RasterizeMode, RenderMode
 
 
 def _check(device: torch.device, name: str, tensor: Tensor, *shapes: tuple[int | str, ...]) -> None:
@@ -25,23 +23,6 @@ def _check(device: torch.device, name: str, tensor: Tensor, *shapes: tuple[int |
             return
     wanted = " or ".join(f"[{', '.join(map(str, shape))}]" for shape in shapes)
     raise ValueError(f"{name} must have shape {wanted}, not {list(actual)}")
-
-
-def is_ordinary(scene: Scene, options: Options) -> bool:
-    """Whether our kernels can have a part in this render on a GPU."""
-    means, colors = scene.means, scene.colors
-    return (
-        not options.rare
-        and means.dim() == 2
-        and means.dtype == torch.float32
-        and options.sh_degree in (None, 0, 1, 2, 3)
-        and options.render_mode in get_args(RenderMode)
-        and options.rasterize_mode in get_args(RasterizeMode)
-        and (
-            not isinstance(colors, Tensor)
-            or (colors.dtype == means.dtype and colors.shape[-1] < options.channel_chunk)
-        )
-    )
 
 
 def check_inputs(scene: Scene, options: Options) -> None:

@@ -3,8 +3,8 @@
 | back end | where | projects and blends with |
 | --- | --- | --- |
 | `Cpu` | on the CPU | our Numba kernels |
-| `Stages` | on CUDA, with gsplat 1.4 or 1.5 | gsplat's kernels, with ours between them |
-| `Gsplat` | wherever `Stages` does not serve | one call of `gsplat.rasterization` |
+| `Stages` | in training on CUDA, with Triton and gsplat 1.4 or 1.5 | gsplat's kernels, between ours |
+| `Gsplat` | on any other GPU, and for `rasterization` | one call of `gsplat.rasterization` |
 """
 
 from functools import partial
@@ -15,35 +15,30 @@ from splat_densify.kernels.extension import gsplat_series
 from splat_densify.kernels.paths import Operation
 from splat_densify.render.back_end import BackEnd, Options, Rendering, Scene
 from splat_densify.render.by_autograd import draw_by_autograd
-from splat_densify.render.checks import is_ordinary
 from splat_densify.render.in_view import trial_drawing
 from splat_densify.render.tile_lists import tile_lists
 
 KNOWN_STAGES = (1, 4), (1, 5)  # their arguments change from one release of gsplat to the next
 
 
-def back_end_for(device: torch.device, stages: bool | None = None) -> BackEnd:
-    """`stages` says whether a render can go through `Stages`.
-
-    Without it, the back end is to `draw`, which `Stages` does if its Triton kernels pass their trials.
-    """
+def back_end_for(device: torch.device, *, training: bool = False) -> BackEnd:
+    """Ask with `training` for one that is to `draw`. On a GPU, that compiles and checks its kernels once."""
     if device.type == "cpu":
         from splat_densify.render.cpu.back_end import Cpu
 
         return Cpu()
-    from splat_densify.render.cuda.back_end import Gsplat
-    from splat_densify.render.cuda.stages import Stages
+    staged = training and device.type == "cuda" and gsplat_series() in KNOWN_STAGES
+    if staged and all(operation.path(device).kind == "Triton" for operation in (tile_lists, draw_in_view)):
+        from splat_densify.render.cuda.drawer import Stages
 
-    if device.type != "cuda" or gsplat_series() not in KNOWN_STAGES:
-        return Gsplat()
-    if stages is None:
-        stages = all(operation.path(device).kind == "Triton" for operation in (tile_lists, draw_in_view))
-    return Stages() if stages else Gsplat()
+        return Stages()
+    from splat_densify.render.cuda.back_end import Gsplat
+
+    return Gsplat()
 
 
 def rasterize(scene: Scene, options: Options) -> Rendering:
-    stages = not options.packed and is_ordinary(scene, options)
-    return back_end_for(scene.means.device, stages).rasterize(scene, options)
+    return back_end_for(scene.means.device).rasterize(scene, options)
 
 
 draw_in_view = Operation(

@@ -81,3 +81,5 @@ def drawn_and_learned(draw: Draw, model: Model, shot: Shot) -> Sequence[Tensor]:
 
 def trial_drawing(draw: Draw, device: torch.device) -> Sequence[Tensor]:
     return drawn_and_learned(draw, trial_model(device), trial_shot(device))
+
+

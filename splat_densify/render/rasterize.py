@@ -100,4 +100,4 @@ def blend_weights(info: dict[str, Any], maps: Tensor, count: int | None = None) 
         count = info["opacities"].shape[-1]
     elif count is None:
         raise ValueError("blend_weights needs count, the number of Gaussians, for a packed render")
-    return back_end_for(maps.device, stages=False).blend_weights(info, maps.detach().float(), count)
+    return back_end_for(maps.device).blend_weights(info, maps.detach().float(), count)

@@ -13,16 +13,11 @@ def reference(
     means: Tensor, viewmats: Tensor, sh0: Tensor, shN: Tensor, radii: Tensor | None, degree: int
 ) -> Tensor:
     """Colours [C, N, 3]. Those whose `radii` are zero mean nothing; without `radii`, all are computed."""
-    return shade_joined(means, viewmats, torch.cat([sh0, shN], 1) if degree else sh0, radii, degree)
-
-
-def shade_joined(means: Tensor, viewmats: Tensor, terms: Tensor, radii: Tensor | None, degree: int) -> Tensor:
-    """The same from one tensor, [N, K, 3] or [C, N, K, 3], through gsplat's own function."""
     from splat_densify.kernels.upstream import gsplat  # the CPU shades without it
 
     directions = means - torch.linalg.inv_ex(viewmats).inverse[:, None, :3, 3]
     seen = None if radii is None else torch.atleast_3d(radii > 0).all(-1)
-    terms = terms.expand(len(viewmats), -1, -1, -1)
+    terms = (torch.cat([sh0, shN], 1) if degree else sh0).expand(len(viewmats), -1, -1, -1)
     if gsplat_series() < (1, 6):
         colors = gsplat.spherical_harmonics(degree, directions, terms, seen)
     else:

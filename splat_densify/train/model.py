@@ -78,7 +78,7 @@ class TrainingDrawer:
     """Draws the model in training, on any device, at a cost that follows what the view shows."""
 
     def __init__(self, device: torch.device) -> None:
-        self._back_end = back_end_for(device)
+        self._back_end = back_end_for(device, training=True)
 
     def draw(
         self,

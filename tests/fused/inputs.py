@@ -95,11 +95,3 @@ def views(count, cameras=1, packed=False, radii=(2,), by_opacity=True, sensitivi
     scales |= {"radii": 0.2} if largest else {}
     state = {name: noise(count, seed=5).abs() * scale for name, scale in scales.items()}
     return gradient, Evidence(ids, sizes, *opacities, 45, 37, cameras, 4.0, sensitivity), state
-
-
-def splats(count, cameras=1, radii=(2,)):
-    """About one in four has a value that is not finite."""
-    values = [noise(cameras, count, *rest, seed=seed) for seed, rest in enumerate([(2,), (3,), ()])]
-    values = [v.masked_fill(v > 2, torch.nan).masked_fill(v < -2.2, -torch.inf) for v in values]
-    sizes = (noise(cameras, count, 1, seed=3) > -1).int() * 3
-    return sizes.repeat(1, 1, 2) if radii else sizes[..., 0], *values

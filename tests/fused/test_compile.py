@@ -20,7 +20,6 @@ from splat_densify.optim.rmsprop.plain import dense_step
 from splat_densify.optim.rmsprop.seen_rows import seen_rows_step
 from splat_densify.render import in_view
 from splat_densify.render.excess_depth import excess_depth
-from splat_densify.render.finite import cull
 from splat_densify.render.losses import l1_and_ssim
 from splat_densify.render.shading import shade
 from splat_densify.render.tile_lists import tile_lists
@@ -45,7 +44,6 @@ CALLS = {
         inputs.views(9, packed=True),
         inputs.views(9, radii=(), by_opacity=False),
     ],
-    cull: [inputs.splats(9), inputs.splats(9, radii=())],
 }
 CPU = torch.device("cpu")
 

@@ -77,7 +77,7 @@ def test_the_gpus_drawer_agrees_with_rasterization_and_autograd(gpu, triton_devi
     monkeypatch.setenv(TRITON_SWITCH, "1")
     for operation in tile_lists, draw_in_view:
         monkeypatch.setattr(operation, "paths", {})
-    if type(back_end := back_end_for(triton_device)).__name__ != "Stages":
+    if type(back_end := back_end_for(triton_device, training=True)).__name__ != "Stages":
         assert gsplat.__version__ >= "1.6"
         pytest.skip("this gsplat is not called stage by stage")
     found, expected = (drawn(draw, triton_device, *case) for draw in (back_end.draw, draw_in_view.reference))
@@ -90,7 +90,7 @@ def test_a_gpu_without_triton_draws_what_the_cpu_does(gpu, monkeypatch):
     for operation in tile_lists, draw_in_view, shade:
         monkeypatch.setattr(operation, "paths", {})
     found, expected = (
-        drawn(back_end_for(where).draw, where, *SHOTS[0]) for where in (torch.device(gpu), CPU)
+        drawn(back_end_for(where, training=True).draw, where, *SHOTS[0]) for where in (torch.device(gpu), CPU)
     )
     assert largest_gap(found, expected) < 1e-3
 

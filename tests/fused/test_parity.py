@@ -8,7 +8,6 @@ from splat_densify.optim.rmsprop.anchor import anchored_step
 from splat_densify.optim.rmsprop.own_axes import own_axes_step
 from splat_densify.optim.rmsprop.own_turns import own_turns_step
 from splat_densify.optim.rmsprop.plain import dense_step
-from splat_densify.render.finite import cull
 from splat_densify.render.losses import l1_and_ssim
 from splat_densify.render.shading import shade
 from tests.fused import inputs
@@ -221,14 +220,3 @@ def test_view_statistics(triton_device, packed, count, options, strided):
     *evidence, expected = moved(arguments, dtype=torch.float64)
     add_evidence.reference(*evidence, expected)
     assert_close({name: total.cpu().double() for name, total in state.items()}, expected, rtol=1e-5, atol=0)
-
-
-@pytest.mark.parametrize("strided", [False, True], ids=["contiguous", "strided"])
-@pytest.mark.parametrize(("count", "cameras", "radii"), [(515, 1, (2,)), (300, 3, ()), (0, 1, (2,))], ids=str)
-def test_culling(triton_device, count, cameras, radii, strided):
-    expected, *values = inputs.splats(count, cameras, radii)
-    found, before = moved(expected, triton_device), expected.count_nonzero()
-    assert load(cull.triton)(found, *moved(values, triton_device, strided=strided)) is None
-    cull.reference(expected, *values)
-    assert torch.equal(found.cpu(), expected)
-    assert 0 < expected.count_nonzero() < before or not count

@@ -5,17 +5,15 @@ import pytest
 import torch
 
 from splat_densify.kernels.extension import gsplat_series
-from splat_densify.render import choosing, losses, photometric_loss, rasterization
+from splat_densify.render import losses, photometric_loss, rasterization
 from tests.render.reference import assert_close, scene
 
 LEARNED = ("means", "quats", "scales", "opacities", "colors", "viewmats", "backgrounds")
 SMALL_TILE = 8 if gsplat_series() < (1, 6) else 4
 
 
-@pytest.fixture(params=["unpacked", "packed", "unknown release"])
-def route(request, monkeypatch):
-    if request.param == "unknown release":
-        monkeypatch.setattr(choosing, "KNOWN_STAGES", ())
+@pytest.fixture(params=["unpacked", "packed"])
+def route(request):
     return {"packed": request.param == "packed"}
 
 

@@ -85,7 +85,7 @@ def run_until(step, dataset, out, **flags):
 def processes():
     """Makes real processes that need not import torch again."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.train.runs", "torch._dynamo", "splat_densify.render.cpu.pipeline"])
+    context.set_forkserver_preload(["tests.train.runs", "torch._dynamo", "splat_densify.render.cpu.back_end"])
     return context
 
 

@@ -1,1 +1,1 @@
-"""Rendering on CUDA: gsplat's stages, with Triton kernels between them."""
+"""Rendering on CUDA: gsplat's kernels, and ours in Triton around them."""

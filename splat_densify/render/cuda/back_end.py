@@ -1,6 +1,6 @@
 """The back end that is one call of gsplat's `rasterization`. It serves every option and every release."""
 
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
@@ -10,17 +10,36 @@ from splat_densify.kernels.extension import load_extension
 from splat_densify.kernels.upstream import gsplat
 from splat_densify.render.back_end import Options, Rendering, Scene
 from splat_densify.render.by_autograd import draw_by_autograd
-from splat_densify.render.checks import check_inputs, is_ordinary
+from splat_densify.render.channels import RasterizeMode, RenderMode
+from splat_densify.render.checks import check_inputs
 from splat_densify.render.finite import harmless
 from splat_densify.render.in_view import Model, Picture, Shot
 from splat_densify.render.shading import shade
+
+
+def _is_ordinary(scene: Scene, options: Options) -> bool:
+    """Whether our checks and our shading know this render."""
+    means, colors = scene.means, scene.colors
+    return (
+        means.is_cuda
+        and not options.rare
+        and means.dim() == 2
+        and means.dtype == torch.float32
+        and options.sh_degree in (None, 0, 1, 2, 3)
+        and options.render_mode in get_args(RenderMode)
+        and options.rasterize_mode in get_args(RasterizeMode)
+        and (
+            not isinstance(colors, Tensor)
+            or (colors.dtype == means.dtype and colors.shape[-1] < options.channel_chunk)
+        )
+    )
 
 
 class Gsplat:
     def rasterize(self, scene: Scene, options: Options) -> Rendering:
         if scene.means.is_cuda:
             load_extension()
-        if ordinary := scene.means.is_cuda and is_ordinary(scene, options):
+        if ordinary := _is_ordinary(scene, options):
             check_inputs(scene, options)
         given, colors = options._replace(backgrounds=None)._asdict(), scene.colors
         given.update(given.pop("rare"))

@@ -11,12 +11,18 @@ from splat_densify.kernels.extension import gsplat_series, load_extension
 from splat_densify.kernels.launch import blocks, by_name, launch
 from splat_densify.kernels.upstream import gsplat
 from splat_densify.render.cuda import in_view
+from splat_densify.render.cuda.back_end import Gsplat
 from splat_densify.render.cuda.harmonics import term_sizes, term_table
 from splat_densify.render.in_view import Model, Picture, Shot, split_picture
 from splat_densify.render.tile_lists import TILE, Projected, tile_lists
 
 _ROWS, _COLOR_ROWS = {"BLOCK": 256, "num_warps": 8}, {"BLOCK": 16, "num_warps": 4}
 _ACTIVE = "means", "quats", "scales", "opacities"  # what gsplat's stages take
+
+
+class Stages(Gsplat):
+    def draw(self, model: Model, shot: Shot) -> Picture:
+        return draw(model, shot)
 
 
 def draw(model: Model, shot: Shot) -> Picture:
