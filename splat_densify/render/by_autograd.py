@@ -18,9 +18,8 @@ def draw_by_autograd(rasterize: Callable[[Scene, Options], Rendering], model: Mo
     colors = shade(means.detach(), shot.viewmat.detach(), own["sh0"], own["shN"], None, shot.sh_degree)
     for name, leaf in own.items():
         leaf.register_hook(partial(_add_gradient, model.grads[name], before == 0))
-    for values in opacities, colors:  # not the logits, whose gradient is zero where the sigmoid rounds to one
-        if values.requires_grad:
-            values.register_hook(partial(_mark_lit, model.seen, before))
+        if name != "shN":  # which has a gradient only where sh0 has one
+            leaf.register_hook(partial(_mark_lit, model.seen, before))
     scene = Scene(
         means,
         own["quats"],
@@ -43,5 +42,4 @@ def _add_gradient(total: Tensor, fresh: Tensor, gradient: Tensor) -> None:
 
 
 def _mark_lit(seen: Tensor, before: Tensor, gradient: Tensor) -> None:
-    lit = gradient != 0
-    seen.clamp_(min=before + (lit if lit.dim() == 1 else lit[0].any(-1)))
+    seen.clamp_(min=before + (gradient != 0).reshape(len(seen), gradient.shape[1:].numel()).any(1))

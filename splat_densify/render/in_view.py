@@ -17,7 +17,7 @@ from splat_densify.kernels.paths import trial_values
 class Model(NamedTuple):
     params: Mapping[str, Tensor]  # under gsplat's names, with log scales and opacity logits
     grads: Mapping[str, Tensor]  # like `params`. A row whose `seen` is zero is overwritten
-    seen: Tensor  # [N], raised by one where a gradient is added
+    seen: Tensor  # [N], raised by one where some parameter's gradient is not zero
 
 
 class Shot(NamedTuple):
@@ -81,5 +81,3 @@ def drawn_and_learned(draw: Draw, model: Model, shot: Shot) -> Sequence[Tensor]:
 
 def trial_drawing(draw: Draw, device: torch.device) -> Sequence[Tensor]:
     return drawn_and_learned(draw, trial_model(device), trial_shot(device))
-
-

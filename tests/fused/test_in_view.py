@@ -107,6 +107,19 @@ def test_every_drawer_sees_a_gaussian_whose_opacity_rounds_to_one():
     assert torch.equal(*marks)
 
 
+@pytest.mark.parametrize("depth", [False, True])
+def test_a_gradient_that_the_clamp_removes_does_not_count_as_seen(device, depth):
+    """A black Gaussian on black changes no colour, whatever its opacity. It does change the depth."""
+    device = torch.device(device)
+    for draw in back_end_for(device, training=True).draw, draw_in_view.reference:
+        model = in_view.trial_model(device)
+        model.params["sh0"].data.fill_(-20)
+        model.seen.zero_()
+        picture = draw(model, in_view.trial_shot(device, depth=depth))
+        (picture.image.sum() + (picture.depth.sum() if depth else 0)).backward()
+        assert bool(model.seen.any()) == depth
+
+
 def test_a_drawer_that_sees_nothing_gives_an_empty_picture_and_no_gradient():
     model, shot = in_view.trial_model(CPU), in_view.trial_shot(CPU)
     model.params["means"].data[:, 2] -= 50

@@ -8,12 +8,10 @@ import torch
 from splat_densify.data.dataset import load_dataset
 from splat_densify.data.demo import write_demo_dataset
 from splat_densify.kernels.paths import TRITON_SWITCH, largest_gap
-from splat_densify.render.cuda.pipeline import STAGES_ARE_KNOWN
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.operations import OPERATIONS
 from splat_densify.train.settings import resolve
 from splat_densify.train.trainer import Trainer
-from splat_densify.train.updating import RowsInView
 
 
 @pytest.mark.filterwarnings("error:.*runs in plain torch")
@@ -39,12 +37,11 @@ def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch,
             monkeypatch.setattr(operation, "paths", {})
         trainer = Trainer(dataset, resolve(config, dataset, gpu), gpu)
         trainer.params["scales"].data[:, 0] += 1  # a round Gaussian's rotation has only noise for a gradient
-        trainer.updates_done = 2  # so that the second step has the depth term
+        trainer.engine.done = 2  # so that the second step has the depth term
         losses = torch.stack([trainer.step() for _ in range(2)])
         assert {path.kind for each in OPERATIONS for path in each.paths.values()} == {kind}
-        assert isinstance(trainer.updating, RowsInView) == (
-            skip_unseen and kind == "Triton" and STAGES_ARE_KNOWN
-        )
+        fused = "last_move" in trainer.optimizers["means"].state[trainer.params["means"]]
+        assert fused == (skip_unseen and kind == "Triton")
         averages = [next(iter(o.state.values()))["square_avg"] for o in trainer.optimizers.values()]
         sums = [trainer.densifier.state[name] for name in ("count", "grad2d", "sensitivity", "radii")]
         results[kind] = [losses, *averages, *sums]

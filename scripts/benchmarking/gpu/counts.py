@@ -19,6 +19,7 @@ import tests.cuda.emulation as emulation
 from benchmarking.gpu.steps import PLAIN, POOLED, Step
 from benchmarking.runs import markdown
 from splat_densify.kernels.paths import Path, load
+from splat_densify.optim.rmsprop.seen_rows import NAMES
 from splat_densify.render.tile_lists import Projected, tile_lists
 from splat_densify.train.evaluation.solidity import EVERY
 from splat_densify.train.operations import OPERATIONS
@@ -43,7 +44,7 @@ _UPDATED = {
     "_turn": ("quats", "squares", "drifts", "ages"),
     "_add_evidence": ("count", "grad2d", "grad2d_fourth", "sensitivity", "largest"),
 }
-_SUMS = "d_sh0", "d_shN", "means_sums", "quats_sums", "scales_sums", "logits_sums"  # those too, in a pool
+_SUMS = [f"{name}_sums" for name in NAMES]  # those too, in a pool
 
 
 class Counter(TorchDispatchMode):

@@ -14,7 +14,8 @@ import torch
 from benchmarking.runs import markdown
 from splat_densify.densify.evidence.views import add_views
 from splat_densify.optim.rmsprop.seen_rows import seen_rows_step, trial_update
-from splat_densify.render.in_view import Model, draw_in_view, trial_model, trial_shot
+from splat_densify.render.choosing import draw_in_view
+from splat_densify.render.in_view import Model, trial_model, trial_shot
 
 _ROWS = 64
 
@@ -64,7 +65,7 @@ def _step_bytes(device: torch.device, shown: int, hidden: int) -> int:
     drawer = draw_in_view.path(device).function
 
     def step() -> None:
-        picture = drawer(Model(params, None, update.grads, seen.zero_()), shot)
+        picture = drawer(Model(params, update.grads, seen.zero_()), shot)
         picture.image.sum().backward()
         add_views(state, picture.info, "means2d", absgrad=True, sensitivity=True)
         seen_rows_step(seen, update)

@@ -85,7 +85,7 @@ def profile(scene: Path, max_size: int, init: Path | None) -> str:
             result = function(*args)
             seconds[name or args[0].__name__] += time.perf_counter() - began  # type: ignore[assignment]
             if getattr(args[0], "__name__", "") == "blend":
-                blocks.append(args[8].copy())  # its memory is used again
+                blocks.append(args[3].reached.copy())  # its memory is used again
             return result
 
         return call

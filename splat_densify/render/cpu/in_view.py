@@ -170,19 +170,20 @@ def add_gradients(
             store_rows(d_means2d, at, LANES, d_centre)
             store_rows(abs_means2d, at, LANES, (_column(d, ABS_MEAN), _column(d, ABS_MEAN + 1)))
             store(d_opacities, at, select(opacity > 0.0, d_level / opacity, 0.0))
-            lit = ~(abs(d_level) + abs(d_r) + abs(d_g) + abs(d_b) <= 0.0)  # true of a NaN, which must show
+            if colors.shape[1] == 3:
+                (r, g, b), d_depth = load_rows(colors, at, LANES, 3), zero
+            else:
+                (r, g, b), d_depth = load_rows(colors, at, LANES, 4)[:3], _column(d, COLOR + 3)
+            d_color = select(r > 0.0, d_r, 0.0), select(g > 0.0, d_g, 0.0), select(b > 0.0, d_b, 0.0)
+            size = abs(d_level) + abs(d_depth) + abs(d_color[0]) + abs(d_color[1]) + abs(d_color[2])
+            lit = ~(size <= 0.0)  # true of a NaN, which must show
             if bits(lit) == 0:
                 continue
             views = load_some(seen, i, count)
             store_some(seen, i, count, views + select(lit, 1.0, 0.0))
             begun = views > 0.0
 
-            if colors.shape[1] == 3:
-                (r, g, b), d_depth = load_rows(colors, at, LANES, 3), zero
-            else:
-                (r, g, b), d_depth = load_rows(colors, at, LANES, 4)[:3], _column(d, COLOR + 3)
             # `where` also keeps a product from fusing with its sum, so views add up as they do over ranks.
-            d_color = select(r > 0.0, d_r, 0.0), select(g > 0.0, d_g, 0.0), select(b > 0.0, d_b, 0.0)
             mean, scale = load_rows(means, i, count, 3), _scales(model.scales, i, count)
             _add_three(d_sh0, i, count, begun, where(lit, times(d_color, SH_C0)))
             if terms:

@@ -55,14 +55,15 @@ def _add(totals: tl.tensor, values: tl.tensor, lit: tl.tensor, begun: tl.tensor)
 
 @triton.jit
 def _lit(
-    radii: tl.tensor, d_opacities: tl.tensor, d_colors: tl.tensor, rows: tl.tensor, count: tl.tensor,
-    RADII: tl.constexpr, CHANNELS: tl.constexpr,
+    radii: tl.tensor, d_opacities: tl.tensor, colors: tl.tensor, d_colors: tl.tensor, rows: tl.tensor,
+    count: tl.tensor, RADII: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Which rows reached a pixel."""
+    """Which rows have a gradient. A colour that was clamped at zero passes none on."""
     shown = tl.load(radii + RADII * rows, rows < count, 0) > 0
     lit = tl.load(d_opacities + rows, shown, 0.0) != 0
-    for channel in tl.static_range(3):
-        lit = lit | (tl.load(d_colors + CHANNELS * rows + channel, shown, 0.0) != 0)
+    for channel in tl.static_range(CHANNELS):
+        at = CHANNELS * rows + channel
+        lit = lit | (tl.load(d_colors + at, tl.load(colors + at, shown, 0.0) > 0, 0.0) != 0)
     return lit
 
 
@@ -78,7 +79,7 @@ def add_colors(
         tl.arange(0, WIDTH)[None, :, None],
         tl.arange(0, 4)[None, None, :],
     )
-    lit = _lit(radii, d_opacities, d_colors, rows, count, RADII, CHANNELS)
+    lit = _lit(radii, d_opacities, colors, d_colors, rows, count, RADII, CHANNELS)
     begun, rgb, at = tl.load(seen + rows, lit, 0.0) > 0, lit & (channels < 3), CHANNELS * rows + channels
     x, y, z, _ = direction(means, viewmat, rows, lit)
     basis, _, _, _ = basis_of(table, terms, x, y, z)
@@ -96,11 +97,11 @@ def add_geometry(
     radii: tl.tensor, d_opacities: tl.tensor, d_colors: tl.tensor, seen: tl.tensor, count: tl.tensor,
     d_means: tl.tensor, d_quats: tl.tensor, d_scales: tl.tensor, scales: tl.tensor, opacities: tl.tensor,
     means_sums: tl.tensor, quats_sums: tl.tensor, scales_sums: tl.tensor, opacities_sums: tl.tensor,
-    RADII: tl.constexpr, CHANNELS: tl.constexpr, BLOCK: tl.constexpr,
+    colors: tl.tensor, RADII: tl.constexpr, CHANNELS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """It runs last, and raises `seen`."""
     rows = own_rows(BLOCK)
-    lit = _lit(radii, d_opacities, d_colors, rows, count, RADII, CHANNELS)
+    lit = _lit(radii, d_opacities, colors, d_colors, rows, count, RADII, CHANNELS)
     views, opacity = tl.load(seen + rows, lit, 0.0), tl.load(opacities + rows, lit, 0.0)
     d_logit = tl.load(d_opacities + rows, lit, 0.0) * opacity * (1 - opacity)
     _add(opacities_sums + rows, d_logit, lit, views > 0)
