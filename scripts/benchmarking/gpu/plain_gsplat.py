@@ -56,7 +56,7 @@ class PlainTrainer:
         scene_scale = frame.radius
         rates = RATES | {"means": RATES["means"] * scene_scale}
         kind = {"fused": True} if fused_adam else {"foreach": True}  # the latter is torch's default on a GPU
-        self.optimizers = {
+        self.optimizers: dict[str, torch.optim.Optimizer] = {
             name: torch.optim.Adam([param], rates[name], eps=1e-15, **kind)  # type: ignore[arg-type]
             for name, param in self.params.items()
         }
@@ -74,7 +74,8 @@ class PlainTrainer:
         params, step, strategy = self.params, self.steps_done, self.strategy
         view = self.views[step]
         photo = view.rgb / 255
-        images, _, info = (rasterization if photo.is_cpu else gsplat.rasterization)(
+        render: Any = rasterization if photo.is_cpu else gsplat.rasterization
+        images, _, info = render(
             *(params["means"], params["quats"], params["scales"].exp(), params["opacities"].sigmoid()),
             *(
                 torch.cat([params["sh0"], params["shN"]], 1),

@@ -1,6 +1,7 @@
 """The step of a large model: in our trainer, and in gsplat's loop with and without `Method`."""
 
 import gc
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -55,7 +56,7 @@ def large(scene: Path, max_size: int, repeats: int) -> str:
     aside = {name: torch.cat([values, values[more]]) for name, values in model.items()}
     aside["means"][count:] -= 1000 * torch.stack([view.viewmat[0, 2, :3] for view in views]).mean(0)
     pooled = {"pooled_views": 4, "pool_from": 0.0}
-    builders = {
+    builders: dict[str, Callable[[], Any]] = {
         "gsplat's loop, with fused Adam": lambda: host(fused_adam=True),
         "gsplat's loop under `Method`": lambda: host(tuning={"pooled_views": 1}),
         "the same, pooling four views": lambda: host(tuning=pooled),

@@ -145,10 +145,11 @@ class Engine:
                     rest = gradients
                 if rest:
                     step_each(self.optimizers, rest, weight * share)
-            if kept := seen is not None and not everyone:
+            if seen is not None and not everyone:
                 pool.sums["opacities"].zero_()  # the head reads all of its rows
                 if not fused:
-                    seen.zero_()  # type: ignore[union-attr]
+                    seen.zero_()
+                kept = True
         finally:
             if self.head is not None:
                 self.head.fold()

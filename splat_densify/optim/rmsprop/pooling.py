@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from torch.optim import Optimizer
 
+_CHANGED: tuple[str, ...] = "lr", "drift_alpha", "betas"
+
 
 @contextmanager
 def pooling(count: int, *optimizers: Optimizer) -> Iterator[float]:
@@ -15,7 +17,7 @@ def pooling(count: int, *optimizers: Optimizer) -> Iterator[float]:
     the mean square valid when `count` changes, and a rate that much higher keeps the pace.
     """
     groups = [group for optimizer in optimizers for group in optimizer.param_groups] if count > 1 else []
-    before = [{key: group[key] for key in ("lr", "drift_alpha", "betas") if key in group} for group in groups]
+    before = [{key: group[key] for key in _CHANGED if key in group} for group in groups]
     for group in groups:
         group.update(lr=group["lr"] * math.sqrt(count))
         if "betas" in group:
