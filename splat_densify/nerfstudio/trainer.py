@@ -37,4 +37,9 @@ class ScoreTrainer(Trainer):
         return super().train_iteration(step)
 
     def save_checkpoint(self, step: int) -> None:
+        # nerfstudio's schedulers give NumPy rates, which torch.load refuses from torch 2.6 on.
+        for scheduler in self.optimizers.schedulers.values():
+            for group in scheduler.optimizer.param_groups:
+                group["lr"] = float(group["lr"])
+            scheduler._last_lr = list(map(float, scheduler.get_last_lr()))
         super().save_checkpoint(min(step, self.config.max_num_iterations - 1))  # the loop stops one step late
