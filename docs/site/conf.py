@@ -5,9 +5,11 @@ The pages are the repository's own Markdown files, so that they read the same on
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from splat_densify import __version__
+from splat_densify.choices import BudgetOptions, ScoreOptions
+from splat_densify.values import hints_of
 
 project, release = "splat-densify", __version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx.ext.viewcode"]
@@ -49,5 +51,14 @@ def add_navigation(app: Any, page: str, source: list[str]) -> None:
         )
 
 
+def add_shared_help(app: Any, kind: str, name: str, member: Any, options: Any, lines: list[str]) -> None:
+    """The options of `choices.py` carry their help in their type, where autodoc does not look."""
+    owner, _, field = name.rpartition(".")
+    hint = (hints_of(ScoreOptions) | hints_of(BudgetOptions)).get(field)
+    if hint and owner.endswith(("ScoreStrategy", "TrainConfig", "Settings")) and not any(lines):
+        lines[:] = [get_args(hint)[-1].documentation, ""]
+
+
 def setup(app: Any) -> None:
+    app.connect("autodoc-process-docstring", add_shared_help)
     app.connect("source-read", add_navigation)
