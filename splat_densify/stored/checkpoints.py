@@ -12,7 +12,7 @@ FORMAT = 2
 A setting that is added or removed needs only `ADDED` or `REMOVED`."""
 
 ADDED: dict[str, dict[str, Any]] = {
-    "options": {},  # of `DatasetOptions`
+    "options": {"images": None},  # of `DatasetOptions`
     "settings": {  # of `Settings`
         **{"init": None, "background": None, "focus": None, "stereo_seeds": 0},
         **{"exposure": False, "exposure_spread": None, "refine_poses": False},
@@ -44,7 +44,7 @@ def upgrade_checkpoint(saved: dict[str, Any]) -> None:
     """Change the contents of a checkpoint, in place, to what this version would have stored for that run."""
     if saved["format"] > FORMAT:
         raise NewerCheckpoint(f"format {saved['format']}, and this version reads up to {FORMAT}")
-    saved["plan"] = {"lpips": False, "lpips_weights": None, "poses": {}} | saved["plan"]
+    saved["plan"] = {"lpips": False, "lpips_weights": None, "poses": {}, "held_out": None} | saved["plan"]
     saved["journal"].setdefault("compile_seconds", None)  # unknown: it is within "seconds"
     for group, stored in setting_groups(saved["plan"]).items():
         for name, value in ADDED[group].items():
