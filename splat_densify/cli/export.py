@@ -75,6 +75,8 @@ def run(
     if out.exists() and source.exists() and out.samefile(source):
         raise InputError(f"{out} is the input, and the export may lose some of it. Choose another name.")
     gaussians = read_splats(source, source_axes)
+    if keep_location and gaussians.withheld:
+        raise InputError(f"{source} was exported without its location. Export the run's PLY to keep it.")
     count, cameras = len(gaussians), find_cameras(source, gaussians, dataset)
     photos = find_photos(source, gaussians, dataset) if clean else None
     trimmed = trim(gaussians, cameras, source, crop=box, level=level, clean_by=photos)

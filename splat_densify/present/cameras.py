@@ -10,15 +10,13 @@ import numpy as np
 
 from splat_densify.data.dataset import Camera, Dataset, load_dataset
 from splat_densify.data.options import DatasetOptions
-from splat_densify.data.run_cameras import CAMERAS_FILE, centred_lens, posed, read_cameras, write_cameras
+from splat_densify.data.run_cameras import CAMERAS_FILE, posed, read_cameras
 from splat_densify.data.splats import Splats
 from splat_densify.data.splats.location import confirm_location, local_axes
 from splat_densify.data.splats.reading import splat_file
 from splat_densify.errors import InputError
 from splat_densify.present.framing import up_direction
 from splat_densify.train.frame import frame_of
-
-__all__ = ["centred_lens", "find_cameras", "find_photos", "posed", "training_cameras", "write_cameras"]
 
 _log = logging.getLogger(__name__)
 _USUAL_PHOTO_SIZE = 1600  # what most trainers shrink photos to

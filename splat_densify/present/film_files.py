@@ -39,7 +39,7 @@ def check_film_destination(out: Path, overwrite: bool, transparent: bool = False
         _replaceable_frames(out, overwrite)
 
 
-def write_film(out: Path, frames: Iterable[np.ndarray], *, overwrite: bool = True) -> int:
+def write_film(out: Path, frames: Iterable[np.ndarray], *, overwrite: bool = False) -> int:
     """Returns the bytes written. What `out` held is replaced only once every frame is there."""
     if _is_folder(out):
         return _write_pictures(out, frames, overwrite)

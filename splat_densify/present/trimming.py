@@ -14,6 +14,7 @@ from splat_densify.data.splats.location import local_axes, location_of, without_
 from splat_densify.errors import InputError
 from splat_densify.present import levelling
 from splat_densify.present.cameras import moved_cameras
+from splat_densify.present.closeup import showing_all
 from splat_densify.present.cropping import Box, subject_box
 from splat_densify.present.framing import sample_positions, with_first_view
 
@@ -77,6 +78,8 @@ def trim(
         trimmed.keep(~fog[kept], "floaters and fog")
         if not fog.any():
             _log.warning("--clean found no floaters or fog that the photos can do without.")
+    if crop == "auto" or (crop and np.isfinite([crop.low, crop.high]).all()):  # An open box keeps the sky.
+        trimmed.splats = showing_all(trimmed.splats, trimmed.cameras)
     return trimmed
 
 

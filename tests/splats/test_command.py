@@ -1,12 +1,15 @@
 import gzip
 import json
+import shutil
 
 import numpy as np
 import pytest
 
 from splat_densify.cli.main import main
+from splat_densify.data.run_cameras import write_cameras
 from splat_densify.data.splats.ply import write_ply
 from splat_densify.data.splats.reading import read_splats
+from tests.present.rigs import TILT, orbit
 from tests.splats.splat_samples import random_splats
 
 
@@ -83,6 +86,16 @@ def test_a_runs_first_view_goes_with_its_file(cli, tiny_run, ending):
     eyes = np.array([camera["position"] for camera in json.loads((tiny_run / "cameras.json").read_text())])
     eye = read_splats(f"out{ending}").viewpoint[:3]
     assert np.linalg.norm(eyes - eye, axis=1).min() < 0.3 * np.ptp(eyes, axis=0).max()
+
+
+def test_a_cropped_export_keeps_its_own_cameras_and_its_view_beside_others(cli, tiny_run, tmp_path):
+    shutil.copy(tiny_run / "cameras.json", tmp_path)
+    cli("export", tiny_run, "cropped.ply", "--crop=auto")
+    assert cli("export", "cropped.ply", "level.ply", "--level")[0] == 0
+    write_cameras(tmp_path, orbit(TILT), np.zeros(3))
+    cli("export", "cropped.ply", "again.spz")
+    assert read_splats("again.spz").viewpoint == read_splats("cropped.ply").viewpoint
+    assert "needs cameras" in cli("export", "cropped.ply", "tilted.ply", "--level")[2]
 
 
 def test_a_box_may_have_its_corners_in_any_order(cli):
