@@ -11,10 +11,7 @@ from splat_densify.errors import InputError
 # For each part, its module in `benchmarking`, which is imported only when it runs, and what it measures.
 PARTS = {
     "regimes": ("regimes.command", "quality and time in standard, few-photo, short and full-size runs"),
-    "collapse": (
-        "regimes.collapse",
-        "short runs against gsplat's gentle rates, in the command and in a host",
-    ),
+    "collapse": ("regimes.collapse", "short runs against the same at gsplat's gentle rates"),
     "quality": ("quality.command", "what each part of the method is worth, at equal count"),
     "pictures": ("quality.pictures", "the pictures of the manual's walk-through"),
     "hosts": ("hosts.command", "held-out quality in gsplat's own trainer, with the manual's edits"),

@@ -3,7 +3,6 @@
 from itertools import product
 from pathlib import Path
 
-from benchmarking.regimes.hosted import HostedTrainer
 from benchmarking.regimes.training import Bench
 from benchmarking.runs import markdown
 from splat_densify.method import MethodTuning
@@ -14,7 +13,6 @@ GENTLE = {
     **{"means_max_step": 0.0, "scales_max_step": 0.0, "rmsprop_warmup": 0.4},
     **{name: getattr(MethodTuning, name) for name in ("means_rate", "scales_rate", "means_decay")},
 }
-LOOPS = {"the command": Trainer, "`Method`": HostedTrainer}
 
 
 def main(
@@ -26,12 +24,12 @@ def main(
         scenes: COLMAP datasets.
         views: In one update.
     """
-    rows = {case: list(map(str, case)) for case in product(LOOPS, steps, views)}
+    rows = {case: list(map(str, case)) for case in product(steps, views)}
     for scene in scenes:
         bench = Bench(scene, "cpu")
-        for (loop, length, count), row in rows.items():
+        for (length, count), row in rows.items():
             flags = {"steps": length, "views_per_step": count, "budget": 5_000, "max_size": 160}
-            trainers = (bench.run(flags | {"tuning": tuning}, LOOPS[loop])[0] for tuning in ({}, GENTLE))
+            trainers = (bench.run(flags | {"tuning": tuning}, Trainer)[0] for tuning in ({}, GENTLE))
             ours, gentle = (evaluate(t.splats(), t.dataset, metrics=METRICS[:1])["psnr"] for t in trainers)
             row.append(f"{ours:.1f} ({ours - gentle:+.1f})")
-    print(markdown(["loop", "steps", "views", *(scene.name for scene in scenes)], rows.values()))
+    print(markdown(["steps", "views", *(scene.name for scene in scenes)], rows.values()))

@@ -37,5 +37,4 @@ class SteeredTrainer(Trainer):
     def build_densifier(self) -> Densifier:
         if self.settings.strategy != "gsplat-absgrad":
             return super().build_densifier()
-        optimizers = {name: self.optimizers[name] for name in self.params}
-        return SteeredDensifier(self.params, optimizers, self.settings, self.extent, None, self.ranks)
+        return SteeredDensifier(self.params, self.optimizers, self.settings, self.extent, self.ranks)
