@@ -5,10 +5,12 @@ The pages are the repository's own Markdown files, so that they read the same on
 
 import re
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_type_hints
 
-from splat_densify import __version__
+from splat_densify import ScoreStrategy, __version__
 from splat_densify.choices import BudgetOptions, ScoreOptions
+from splat_densify.method import MethodTuning
+from splat_densify.train.config import TrainConfig
 from splat_densify.values import hints_of
 
 project, release = "splat-densify", __version__
@@ -35,6 +37,9 @@ html_theme = "furo"
 html_title = f"{project} {release}"
 html_show_copyright = False
 
+SHARED = hints_of(ScoreOptions) | hints_of(BudgetOptions)
+HELP = {name: get_args(hint)[-1].documentation for name, hint in SHARED.items()}
+
 
 def add_navigation(app: Any, page: str, source: list[str]) -> None:
     """The README's table of pages is the site's menu. Sphinx warns of a page that it leaves out."""
@@ -53,12 +58,23 @@ def add_navigation(app: Any, page: str, source: list[str]) -> None:
 
 def add_shared_help(app: Any, kind: str, name: str, member: Any, options: Any, lines: list[str]) -> None:
     """The options of `choices.py` carry their help in their type, where autodoc does not look."""
-    owner, _, field = name.rpartition(".")
-    hint = (hints_of(ScoreOptions) | hints_of(BudgetOptions)).get(field)
-    if hint and owner.endswith(("ScoreStrategy", "TrainConfig", "Settings")) and not any(lines):
-        lines[:] = [get_args(hint)[-1].documentation, ""]
+    if kind == "class" and member in (ScoreStrategy, TrainConfig):
+        lines += [
+            "",
+            *(f":param {field}: {words}" for field, words in HELP.items() if hasattr(member, field)),
+        ]
+
+
+def hide_ranges(cls: type) -> None:
+    """autodoc would print the ranges and the flags' options as a part of each type."""
+    plain = get_type_hints(cls)
+    for owner in (*cls.__mro__, cls.__init__):  # type: ignore[misc]
+        declared = getattr(owner, "__annotations__", {})
+        declared.update({name: plain[name] for name in declared if name in plain})
 
 
 def setup(app: Any) -> None:
+    for settings in (ScoreStrategy, MethodTuning, TrainConfig):
+        hide_ranges(settings)
     app.connect("autodoc-process-docstring", add_shared_help)
     app.connect("source-read", add_navigation)
