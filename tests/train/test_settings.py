@@ -63,6 +63,11 @@ def test_importance_masks_select_their_score(dataset):
         resolve(config(score="importance"), dataset)
 
 
+def test_a_long_run_pools_its_views_unless_it_uses_adam(dataset):
+    assert resolve(config(steps=10_000), dataset).tuning.pooled_views == 4
+    assert resolve(config(steps=10_000, optimizer="adam"), dataset).tuning.pooled_views == 1
+
+
 def test_baselines_run_without_the_head(dataset):
     assert not resolve(config(strategy="gsplat-mcmc"), dataset).opacity_head
     with pytest.raises(InputError, match="Leave out --opacity-head"):

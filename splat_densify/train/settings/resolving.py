@@ -128,6 +128,7 @@ def resolve(
         config.tuning,
         trained=start is not None,
         plain=background is not None,
+        optimizer=config.optimizer,
     )
     room = start_size(tuning, config.strategy, budget) if start is None else 0
     return Settings(

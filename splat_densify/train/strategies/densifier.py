@@ -74,16 +74,12 @@ class ScoreDensifier(Densifier):
         settings = self.settings
         self.strategy = ScoreStrategy(
             budget=settings.budget,
-            scaler=settings.scaler,
-            alpha=settings.alpha,
-            score=self.focus or (None if settings.score == "none" else settings.score),
-            split=settings.split,
-            recycle=settings.recycle,
             backdrop=settings.tuning.backdrop,
             fade=settings.tuning.fade,
             trained=settings.init is not None,
             spatial_order=settings.tuning.skip_unseen,
             ranks="replicated" if self.ranks.count > 1 else "independent",
+            **settings.score_options | ({} if self.focus is None else {"score": self.focus}),
             **settings.method.strategy_fields(),
             **self._threshold_fields(),
             **settings.strategy_fields,
