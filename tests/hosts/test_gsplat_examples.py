@@ -44,7 +44,8 @@ def run(tmp_path_factory, device):
         command = [*python_module("benchmarking.hosts.gsplat_host"), checkout, script, edit, device, "0"]
         command += [preset, "--save-ply"] if script == THREE_D else []
         command += ["--data-dir", data, "--data-factor", "1", "--result-dir", out, "--disable-viewer"]
-        command += ["--max-steps", str(STEPS), "--eval-steps", "1", str(STEPS), *flags.split()]
+        command += ["--max-steps", str(STEPS), "--eval-steps", "1", str(STEPS - 1), str(STEPS)]
+        command += flags.split()
         paths = [str(ROOT / "scripts"), str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
@@ -91,8 +92,8 @@ def test_what_the_whole_method_evaluates_is_what_it_saves_and_exports(run):
     exported = PlyData.read(out / f"ply/point_cloud_{STEPS - 1}.ply")["vertex"]["opacity"]
     assert np.array_equal(exported, logits.numpy())
     unedited, _ = run(THREE_D, "none", f"--ckpt {checkpoint}")
-    # The trainer saves one update before it evaluates, so the saved mean lacks the last of six samples.
-    assert scores(unedited)["psnr"] == pytest.approx(scores(out)["psnr"], abs=0.05)
+    # The trainer saves before its last update and evaluates after it, so the file is of the step before.
+    assert scores(unedited)["psnr"] == pytest.approx(scores(out, STEPS - 2)["psnr"], abs=1e-4)
 
 
 @pytest.mark.slow

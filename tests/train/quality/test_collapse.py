@@ -4,8 +4,6 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
-
 from splat_densify.cli.main import main
 from splat_densify.data.dataset import load_dataset
 from splat_densify.method import MethodTuning
@@ -30,15 +28,21 @@ def psnr(dataset, tuning):
     return evaluate(finish(Trainer(dataset, resolve(config, dataset))).splats(), dataset)["psnr"]
 
 
-@pytest.mark.parametrize("scene", [walk_through, dark_object])
-def test_a_short_run_beats_one_at_gsplats_rates(scene, tmp_path):
-    """By about 1.5 dB, and seeds differ by 0.25."""
-    dataset = load_dataset(scene(tmp_path))
-    assert psnr(dataset, {}) > psnr(dataset, GENTLE) + 0.3
+def test_a_short_run_on_a_dark_object_beats_one_at_gsplats_rates(tmp_path):
+    """By about 1.5 dB, and seeds differ by 0.2."""
+    dataset = load_dataset(dark_object(tmp_path))
+    assert psnr(dataset, {}) > psnr(dataset, GENTLE) + 0.5
+
+
+def test_a_short_run_on_a_walk_beats_one_at_gsplats_rates(tmp_path):
+    """By about 3 dB, and seeds differ by 0.5. The walk's ends are left out, as one swings by 5 dB."""
+    dataset = load_dataset(walk_through(tmp_path))
+    within = replace(dataset, test=dataset.test[1:-1])
+    assert psnr(within, {}) > psnr(within, GENTLE) + 1
 
 
 def test_the_bounds_on_a_step_hold_a_run_at_rates_that_would_wreck_it(tmp_path):
-    """They save about 6.5 dB, and seeds differ by 0.5."""
+    """They save about 7 dB, and seeds differ by 1."""
     dataset, usual = load_dataset(walk_through(tmp_path)), MethodTuning.for_length(STEPS)
     large = {"means_rate": 4 * usual.means_rate, "scales_rate": 4 * usual.scales_rate}
     assert psnr(dataset, large) > psnr(dataset, large | UNBOUNDED) + 3

@@ -23,20 +23,20 @@ def demo(tmp_path_factory):
     return load_dataset(folder, test_every=3)
 
 
-def psnr(dataset, **flags):
-    config = TrainConfig(dataset=dataset.root, out=Path(), steps=500, budget=300, stereo="off", **flags)
+def psnr(dataset, steps=500, budget=300, **flags):
+    config = TrainConfig(dataset=dataset.root, out=Path(), steps=steps, budget=budget, stereo="off", **flags)
     trainer = finish(Trainer(dataset, resolve(config, dataset)))
-    assert trainer.count == 300
+    assert trainer.count == budget
     return evaluate(trainer.splats(), dataset)["psnr"]
 
 
 def test_the_defaults_clear_a_floor(demo):
-    """The mean is about 21.45 dB, and other seeds or another rounding move it by 0.05."""
-    assert fmean(psnr(demo, seed=seed) for seed in range(3)) > 21.2
+    """The mean is about 21.5 dB, and other seeds move it by 0.05. Without recycling it is 21.1."""
+    assert fmean(psnr(demo, seed=seed) for seed in range(3)) > 21.3
 
 
 def test_the_score_strategy_leads_no_densification_at_equal_count(demo):
-    """It leads by about 1.6 dB where half the scene has no points. An even cloud leaves it little to do."""
-    half = demo.points[:, 0] > np.median(demo.points[:, 0])
-    lopsided = replace(demo, points=demo.points[half], colors=demo.colors[half])
-    assert psnr(lopsided) > psnr(lopsided, strategy="none") + 0.8
+    """By about 1.8 dB if a quarter of the scene has all the points. Seeds differ by 0.2."""
+    quarter = demo.points[:, 0] > np.quantile(demo.points[:, 0], 0.75)
+    lopsided = replace(demo, points=demo.points[quarter], colors=demo.colors[quarter])
+    assert psnr(lopsided, 400, 150) > psnr(lopsided, 400, 150, strategy="none") + 1

@@ -80,9 +80,9 @@ def test_an_object_on_a_plain_colour_trains_well_and_its_file_holds_it_alone(tmp
     )
     flags = {"steps": 150, "budget": 1500, "background": "0,177,64"}
     finished = run(tmp_path / "green", tmp_path / "out", **flags)[-1]
-    # About 20.1 dB, and seeds differ by 0.05. A run without the flag is no yardstick: its backdrop paints the
+    # About 20.1 dB, and seeds differ by 0.1. A run without the flag is no yardstick: its backdrop paints the
     # colour, and it scores from 15 to 19.5.
-    assert finished.metrics["psnr"] > 19.8
+    assert finished.metrics["psnr"] > 19.6
 
     splats, dataset = read_ply(tmp_path / "out/splats.ply"), load_dataset(tmp_path / "green")
     assert splats.background == (0, 177, 64)
