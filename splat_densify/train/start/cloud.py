@@ -1,7 +1,7 @@
 """The Gaussians that a run starts from."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -13,19 +13,33 @@ from splat_densify.data.dataset import Dataset
 from splat_densify.densify.rows.ordering import spatial_order
 from splat_densify.method.start import start_shapes
 from splat_densify.method.stereo import Seeds
+from splat_densify.method.tuning import MethodTuning
 from splat_densify.train.frame import Frame
 from splat_densify.train.model import from_splats
+from splat_densify.train.start.alignment import placed
 from splat_densify.train.start.init import read_init
-
-if TYPE_CHECKING:
-    from splat_densify.train.settings import Settings
 
 _MOST_RANDOM_POINTS = 100_000
 _FARTHEST = 1000  # viewing distances from the nearest camera; beyond it a point is a failed triangulation
 
 
+class StartSettings(Protocol):
+    """What the start depends on. A run's `Settings` has it, but its package imports this one."""
+
+    @property
+    def init(self) -> str | None: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def sh_degree(self) -> int: ...
+    @property
+    def start_size(self) -> int: ...
+    @property
+    def tuning(self) -> MethodTuning: ...
+
+
 def start_parameters(
-    dataset: Dataset, frame: Frame, settings: "Settings", seeds: Seeds | None = None
+    dataset: Dataset, frame: Frame, settings: StartSettings, seeds: Seeds | None = None
 ) -> dict[str, torch.Tensor]:
     """Round Gaussians on the dataset's points, under gsplat's names, in local coordinates.
 
@@ -34,7 +48,7 @@ def start_parameters(
     `--init`, they are that file's Gaussians instead.
     """
     if settings.init is not None:
-        splats = read_init(Path(settings.init)).with_sh_degree(settings.sh_degree)
+        splats = placed(read_init(Path(settings.init)), dataset).with_sh_degree(settings.sh_degree)
         return from_splats(splats, frame, torch.device("cpu"))
     rng = np.random.default_rng(settings.seed)
     tuning, wanted = settings.tuning, settings.start_size
@@ -51,9 +65,8 @@ def start_parameters(
         extra = _points_in_view(dataset, frame, min(wanted, _MOST_RANDOM_POINTS) - len(points), rng)
         points, colors = np.vstack([points, extra]), np.vstack([colors, np.full_like(extra, 0.5)])
 
-    if tuning.skip_unseen:
-        order = spatial_order(torch.from_numpy(points)).numpy()
-        points, colors = points[order], colors[order]
+    order = spatial_order(torch.from_numpy(points)).numpy()
+    points, colors = points[order], colors[order]
     spacing, nearest = torch.from_numpy(_spacing(points)), torch.from_numpy(cameras.query(points)[0])
     shapes = start_shapes(tuning, spacing, nearest, 1.0)
     count = len(points)

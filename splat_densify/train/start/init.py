@@ -6,7 +6,7 @@ from splat_densify.data.dataset import Dataset
 from splat_densify.data.splats import Splats
 from splat_densify.data.splats.reading import read_splats
 from splat_densify.errors import InputError
-from splat_densify.train.start.alignment import frame_mismatch
+from splat_densify.train.start.alignment import frame_mismatch, placed
 
 # Files hold infinite logits for opacities of 0 and 1, and beyond these a gradient could not move one.
 _LOGITS = -12.0, 8.0
@@ -27,5 +27,5 @@ def check_init(path: Path, splats: Splats, dataset: Dataset) -> None:
         raise InputError(
             f"--init {path} was levelled, so the cameras no longer fit it. Export it without --level."
         )
-    if mismatch := frame_mismatch(splats, dataset):
+    if mismatch := frame_mismatch(placed(splats, dataset), dataset):
         raise InputError(f"--init {path} {mismatch}")
