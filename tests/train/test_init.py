@@ -23,16 +23,20 @@ from splat_densify.train.trainer import Trainer
 from tests.train.runs import finish, moved, resume, run, run_until, trainer_for
 
 SHORT = {"steps": 60, "tuning": {"refine_every": 0.05}}
+SPLIT = DatasetOptions(test_every=4)
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """A dataset, and the folder of a run on it."""
+    """A dataset, and the folder of a run on it.
+
+    With only ten photos to train on, the run would be overfitted, and more steps could not help the others.
+    """
     folder = tmp_path_factory.mktemp("trained")
-    write_demo_dataset(folder / "dataset", size=48, views=12)
+    write_demo_dataset(folder / "dataset", size=48, views=36)
     with reserve_cores(1):
-        run(folder / "dataset", folder / "run", steps=200, budget=600, tuning={"refine_every": 0.05})
-    return load_dataset(folder / "dataset"), folder / "run"
+        run(folder / "dataset", folder / "run", steps=200, budget=600, test_every=4, tuning=SHORT["tuning"])
+    return load_dataset(folder / "dataset", SPLIT), folder / "run"
 
 
 def test_a_run_starts_as_the_file_and_keeps_its_count(trained):
@@ -51,10 +55,9 @@ def test_more_steps_do_not_shake_a_finished_run_apart(trained):
     config = TrainConfig(dataset=dataset.root, out=source, init=source, steps=60)
     trainer = Trainer(dataset, resolve(config, dataset))
     trainer.step()
-    assert evaluate(trainer.splats(), dataset)["psnr"] > before - 0.5
-    after, seen = finish(trainer).splats(), replace(dataset, test=dataset.train)
-    assert evaluate(after, seen)["psnr"] > evaluate(read_ply(source / "splats.ply"), seen)["psnr"]
-    assert evaluate(after, dataset)["psnr"] > before - 0.3  # two small photos, which a rounding can sway
+    # Over four seeds, this step loses up to 0.05 dB, or 0.4 at a new run's rates. All steps gain 0.3.
+    assert evaluate(trainer.splats(), dataset)["psnr"] > before - 0.2
+    assert evaluate(finish(trainer).splats(), dataset)["psnr"] > before + 0.15
 
 
 def test_shrinking_beats_cutting_and_resumes_without_the_file(trained, tmp_path):
@@ -90,7 +93,7 @@ def test_another_tool_s_file_with_infinite_logits_and_broken_rows_trains(trained
 def test_a_georeferenced_file_fits_its_dataset(trained, tmp_path):
     dataset, source = trained
     shift = np.array([4e6, -2e6, 3e6])
-    far = load_dataset(moved(dataset.root, tmp_path / "far", shift))
+    far = load_dataset(moved(dataset.root, tmp_path / "far", shift), SPLIT)
     write_ply(tmp_path / "far.ply", replace(read_ply(source / "splats.ply"), offset=shift))
     scores = evaluate(trainer_for(far, init=tmp_path / "far.ply", budget=None).splats(), far)
     assert scores["psnr"] == pytest.approx(
