@@ -1,6 +1,5 @@
 """`splat-densify demo`: make a dataset, then train it as any other."""
 
-from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ from tyro.conf import arg
 
 from splat_densify.cli.train import train_and_report
 from splat_densify.errors import InputError
+from splat_densify.suggesting import unused
 from splat_densify.train.config import TrainConfig
 
 STEPS = 1500
@@ -22,9 +22,7 @@ def run(out: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")] =
     """
     from splat_densify.cli.progress import open_display
 
-    if out is None:
-        candidates = (Path("out/demo" if number == 1 else f"out/demo-{number}") for number in count(1))
-        out = next(folder for folder in candidates if not folder.exists())
+    out = out or unused(Path("out/demo"))
     with open_display() as display:
         _refuse_if_used(out)
         display.activity("Ray-tracing the demo's photos")

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import shlex
+import os
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from tyro.conf import Suppress, arg
+from tyro.conf import Positional, Suppress, arg
 
-from splat_densify.cli.console import duration, file_size, is_main_rank, program, say, warn
+from splat_densify.cli.console import duration, file_size, is_main_rank, say, warn
 from splat_densify.errors import InputError
 from splat_densify.present.results.line import failure, scores_line
 from splat_densify.present.viewer import Address, Viewer, serve
+from splat_densify.suggesting import command, unused
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.events import Finished, Interrupted, Progress, Started
 
@@ -34,8 +36,16 @@ class LiveView(Address):
     """Serve the scene while it trains. Needs the `viewer` extra."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Flags(TrainConfig):
+    """Train Gaussians on a COLMAP dataset."""
+
+    dataset: Annotated[Positional[Path | None], arg(metavar="DATASET", help_behavior_hint="")] = None  # type: ignore[assignment]
+    """Photos with a COLMAP model or a transforms.json, or a run of them. Default: --resume's or --init's."""
+
+
 def run(
-    config: Annotated[TrainConfig, arg(name="")],
+    flags: Annotated[_Flags, arg(name="")],
     viewer: LiveView,
     typed: Suppress[frozenset[str]],
     tensorboard: bool = False,
@@ -45,17 +55,21 @@ def run(
     Args:
         tensorboard: Log the curves and a few renders into --out. Needs the `tensorboard` extra.
     """
-    config = replace(config, explicit=typed & set(vars(config)))
+    values = vars(flags) | {"dataset": flags.dataset or _dataset_of_run(flags)}
+    config = TrainConfig(**values | {"explicit": typed & set(values)})
     config.completed()  # Refuse a bad value now, not after the seconds that torch takes to load.
     if not viewer.view and (idle := sorted(typed & {"host", "port"})):
         raise InputError(
             f"--{idle[0]} is for the viewer, which is off. Add --view, or leave --{idle[0]} out."
         )
+    again = ["--view"] * viewer.view + ["--tensorboard"] * tensorboard
+    chosen = {"device": config.device, "host": viewer.host, "port": viewer.port}
+    again += [f"--{name}={value}" for name, value in chosen.items() if name in typed]
     if not (viewer.view and is_main_rank()):
-        return train_and_report(config, tensorboard=tensorboard)
+        return train_and_report(config, tensorboard=tensorboard, again=again)
     with serve(viewer) as live:
         try:
-            status = train_and_report(config, live, tensorboard=tensorboard)
+            status = train_and_report(config, live, tensorboard=tensorboard, again=again)
         except BaseException:
             live.remark(", stopped before it could finish")
             raise
@@ -65,25 +79,47 @@ def run(
     return status
 
 
-def train_and_report(config: TrainConfig, viewer: Viewer | None = None, *, tensorboard: bool = False) -> int:
-    """Run to the end, write the report and say what there is. Returns the exit status."""
+def _dataset_of_run(flags: _Flags) -> Path:
+    from splat_densify.data.run_record import REPLACEMENT, run_in
+
+    folders = [flags.out / REPLACEMENT, flags.out] if flags.resume else []
+    if flags.init is not None:
+        folders.append(flags.init if flags.init.is_dir() else flags.init.parent)
+    if (record := next(filter(None, map(run_in, folders)), None)) is None:
+        raise InputError(
+            "Give the DATASET to train on. Only a run to --resume, or that of --init, names its own."
+        )
+    return record.dataset()
+
+
+def train_and_report(
+    config: TrainConfig, viewer: Viewer | None = None, *, tensorboard: bool = False, again: Sequence[str] = ()
+) -> int:
+    """Run to the end, write the report and say what there is. Returns the exit status.
+
+    `again` are the flags that no checkpoint stores, which the command to continue has to repeat.
+    """
     from splat_densify.cli.progress import open_display
 
     with open_display() as display:
         ending = _follow(config, display, viewer, tensorboard)
-        if isinstance(ending, tuple):
+        if isinstance(ending, tuple) and not (ending[1].out / "report.html").exists():
             display.activity("Writing the report")
             from splat_densify.present.report.page import write_report
 
             write_report(*ending, _cap(ending[0]), config.given())
     if isinstance(ending, Interrupted):
-        warn(f"Stopped and saved at step {ending.step:,}. To continue:")
-        flags = ["--resume", "--tensorboard"] if tensorboard else ["--resume"]
-        warn(f"  {_command('train', config.dataset, '--out', config.out, *flags)}")
+        launched = ", launch this with torchrun as before" if "WORLD_SIZE" in os.environ else ""
+        warn(f"Stopped and saved at step {ending.step:,}. To continue{launched}:")
+        dataset = [] if (config.dataset / "checkpoint.pt").exists() else [config.dataset]  # or it is a run
+        warn(f"  {command('train', *dataset, '--out', config.out, '--resume', *again)}")
         return 128 + ending.signal
-    if ending is not None:
-        _summarise(ending[1])
-    return _FAILED if ending is not None and ending[1].metrics["failed"] else 0
+    if ending is None:
+        return 0
+    _summarise(*ending)
+    if ending[1].out != config.out:
+        warn(f"The earlier run in {config.out} is kept. Delete {ending[1].out} when you no longer need it.")
+    return _FAILED if ending[1].metrics["failed"] else 0
 
 
 def _follow(
@@ -116,7 +152,7 @@ def _follow(
             match event:
                 case Started():
                     started, status = event, Status(event.settings.steps, _cap(event))
-                    _introduce(started, viewer)
+                    _introduce(started, viewer, config.out)
                     display.activity("Starting. The first run on a machine compiles its kernels")
                 case Progress():
                     status.update(event, time.monotonic())
@@ -144,22 +180,23 @@ def _cap(started: Started) -> int | None:
     return None if uncapped else started.settings.budget
 
 
-def _introduce(started: Started, viewer: Viewer | None) -> None:
+def _introduce(started: Started, viewer: Viewer | None, out: Path) -> None:
     dataset = started.dataset
     verb = f"Resuming at step {started.step:,}" if started.step else "Training"
+    others = "held out" if started.held_out else "left out to test on"
     say(
-        f"{verb} on {len(dataset.train):,} photos, with {len(dataset.test):,} held out, "
+        f"{verb} on {len(dataset.train):,} photos, with {len(dataset.test):,} {others}, "
         f"from {started.gaussians:,} Gaussians."
     )
     for note in started.notes:
         say(f"  {note}")
     if viewer:
         cameras = [dataset.cameras[index] for index in dataset.train]
-        viewer.start(started.snapshot(), cameras, started.out.resolve().name)
+        viewer.start(started.snapshot(), cameras, out.resolve().name)
         say(f"Watch it at {viewer.url}")
 
 
-def _summarise(finished: Finished) -> None:
+def _summarise(started: Started, finished: Finished) -> None:
     metrics, out = finished.metrics, finished.out
     say(
         f"\nTrained {metrics['gaussians']:,} Gaussians "
@@ -169,10 +206,9 @@ def _summarise(finished: Finished) -> None:
     if (metrics["compile_seconds"] or 0) >= _NOTABLE_COMPILE_SECONDS:
         say(f"Compiling the kernels took another {duration(metrics['compile_seconds'])}.")
     if metrics["psnr"] is not None:
-        say(f"Held out: {scores_line(metrics)}.", style="bold" if metrics["failed"] else "bold green")
-        if metrics["exposure"]:
-            say(f"With each photo's own exposure forgiven: PSNR {metrics['psnr_corrected']:.2f} dB.")
-    say("\nWritten:")
+        photos = "Held out" if started.held_out else "On test photos, which --init may have been trained on"
+        say(f"{photos}: {scores_line(metrics)}.", style="bold" if metrics["failed"] else "bold green")
+    say("\nThe run's files:")
     width = len(str(out / "metrics.json"))
     for name, purpose in (
         ("splats.ply", "the scene, for any splat viewer"),
@@ -184,14 +220,10 @@ def _summarise(finished: Finished) -> None:
         warn(f"\nThis run failed. {failure(metrics)} The report says what to try.")
         return
     say("\nNext, orbit it, film it, or pack it as a web page or a small file:")
-    for command in (
-        _command("view", out),
-        _command("render", out, "--out", out / "tour.mp4"),
-        _command("export", out, out / "scene.html"),
-        _command("export", out, out / "splats.spz"),
+    for words in (
+        ("view", out),
+        ("render", out, "--out", unused(out / "tour", ".mp4")),
+        ("export", out, unused(out / "scene", ".html")),
+        ("export", out, unused(out / "splats", ".spz")),
     ):
-        say(f"  {command}", style="cyan")
-
-
-def _command(*words: str | Path) -> str:
-    return f"{program()} {shlex.join(map(str, words))}"
+        say(f"  {command(*words)}", style="cyan")

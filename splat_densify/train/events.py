@@ -24,6 +24,7 @@ class Started:
     """The dataset is loaded and every setting is decided."""
 
     out: Path
+    """Where the run writes. That is a subfolder of `--out` while an earlier run is still in its place."""
     dataset: Dataset
     settings: Settings
     device: str
@@ -34,6 +35,8 @@ class Started:
     """Sentences for the user: why this device, what was chosen automatically, what is odd in the dataset."""
     snapshot: Callable[[], Splats]
     """Copies the current Gaussians. Call it between events, on the thread that iterates."""
+    held_out: bool = True
+    """False if the model of `--init` may have been trained on the dataset's test photos."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Progress:
     """Time spent in training steps, over all resumptions, without the time spent compiling kernels."""
     rates: Mapping[str, float]
     psnr: float | None
-    """On a few held-out photos. None where it was not measured at this step."""
+    """On a few test photos. None where it was not measured at this step."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ class Finished:
     """Every file of the run but the report is written."""
 
     out: Path
+    """`--out`, except that a failed run does not replace an earlier one, and stays in its subfolder."""
     metrics: Mapping[str, Any]
     """What metrics.json holds. `psnr` and `ssim` are None when no photo is held out."""
     splats: Splats

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import sys
@@ -33,6 +34,7 @@ def test_train_says_what_it_wrote_and_what_comes_next(cli, tiny_dataset, tmp_pat
     assert "\x1b" not in out
     assert cli(*shlex.split(out.splitlines()[-1])[-3:])[0] == 0
     assert (run / "splats.spz").exists()
+    assert cli("train", "--out", run, "--resume")[1].endswith("splats-2.spz'\n")
 
 
 def test_a_flag_at_its_default_still_overrides_a_recipe(cli, tiny_dataset, tmp_path):
@@ -59,7 +61,16 @@ def test_ctrl_c_gives_the_command_that_finishes_the_run(cli, tiny_dataset, tiny_
     status, out, _ = cli(*words[words.index("train") :])
     assert status == 0
     assert "Resuming at step 50" in out
+    assert words[-2:] == ["--resume", "--device=cpu"]
     assert (tmp_path / "splats.ply").read_bytes() == (tiny_run / "splats.ply").read_bytes()
+
+
+def test_the_command_to_continue_keeps_the_viewer(cli, tiny_dataset, tmp_path, monkeypatch):
+    pytest.importorskip("viser")
+    monkeypatch.setattr(PlainDisplay, "progress", lambda *_: signal.raise_signal(signal.SIGINT))
+    flags = "--steps=9", "--stereo=off", "--view", "--port=0", "--device=cpu"
+    status, _, err = cli("train", tiny_dataset, "--out", tmp_path, *flags)
+    assert (status, shlex.split(err.splitlines()[-1])[-3:]) == (130, ["--view", "--device=cpu", "--port=0"])
 
 
 @pytest.mark.parametrize("streams", ["unread", "absent"])
@@ -77,7 +88,8 @@ def test_a_run_finishes_although_nobody_reads_its_output(cli, tiny_dataset, tmp_
     ("line", "cause"),
     [
         ("train {tmp}/absent --out {tmp}/run", "absent"),
-        ("train {run} --out {tmp}/run", "model"),
+        ("train {dataset}/images --out {tmp}/run --model 7", "model"),
+        ("train --out {tmp}/run", "DATASET"),
         ("train {dataset} --out {tmp}/run --budget 0", "--budget"),
         ("train {dataset} --out {tmp}/run --max-size 0", "--max-size"),
         ("train {dataset} --out {dataset}/run", "inside the dataset"),
@@ -113,7 +125,7 @@ def test_eval_repeats_the_runs_scores(cli, tiny_dataset, tiny_run):
     status, out, _ = cli("eval", tiny_run / "splats.ply", tiny_dataset, "--json")
     scores, metrics = json.loads(out), read(tiny_run / "metrics.json")
     assert status == 0
-    assert set(scores) <= set(metrics)
+    assert set(scores) - set(metrics) == {"scored_on"}
     for key in ("psnr", "ssim", "gaussians"):
         assert scores[key] == pytest.approx(metrics[key], rel=1e-3)
     assert f"PSNR {scores['psnr']:.2f} dB" in cli("eval", tiny_run / "splats.ply", tiny_dataset)[1]
@@ -140,3 +152,12 @@ def test_a_second_demo_takes_a_new_folder(cli, tmp_path, monkeypatch):
     assert str(Path("out/demo-2/splats.ply")) in out
     assert all(Path("out/demo-2", name).exists() for name in (*RUN_FILES, "dataset/sparse/0"))
     assert not any(Path("out/demo").iterdir())
+
+
+def test_no_shipped_or_documented_recipe_turns_on_the_opacity_reset():
+    """Under a budget it costs from 0.4 to 6 dB, and users copy these."""
+    root = Path(__file__).parents[2]
+    examples = re.findall(r"```toml\n(.*?)```", "".join(p.read_text() for p in root.glob("docs/*.md")), re.S)
+    assert any("[tuning]" in text for text in examples)
+    for text in *examples, *(path.read_text() for path in root.glob("scenes/*.toml")):
+        assert "opacity_reset_every" not in text

@@ -111,6 +111,16 @@ def test_what_is_not_comparable_is_flagged(cli, make, table, tmp_path, change, r
     assert not remark or remark in cli("compare", tmp_path)[1]
 
 
+def test_the_corrected_psnr_shows_where_a_run_has_learned_the_exposure(cli, make, table, tmp_path):
+    make(psnr_corrected=22.25)
+    assert "corrected" not in cli("compare", tmp_path)[1].replace(str(tmp_path), "")
+    make(exposure=True, psnr=19.0, psnr_corrected=24.5)
+    header, first, second, _, remark = cli("compare", tmp_path)[1].splitlines()
+    assert "PSNR  corrected" in header
+    assert ("22.25" in first, "24.50" in second, "Judge by the corrected PSNR" in remark) == (True,) * 3
+    assert [row["psnr_corrected"] for row in table()] == ["22.25", "24.5"]
+
+
 def test_names_stay_text(cli, make, table, tmp_path):
     make("=a|<b>_*c_d\n")
     assert table()[0]["scenes"] == "'=a|<b>_*c_d\\n"

@@ -132,11 +132,11 @@ def test_two_runs_cannot_share_a_folder(tiny, tmp_path):
 
 def test_a_resumed_run_needs_no_flags_and_ignores_new_defaults(tiny, half, whole, monkeypatch):
     monkeypatch.delattr(settings_module, "tuning_for")
-    monkeypatch.delattr(settings_module, "_score_strategy")
+    monkeypatch.delattr(settings_module, "_score_options")
     events = resume(tiny, half)
     assert events[0].step == 10
     assert_same_result(events, whole)
-    assert_same_result(resume(tiny, half), whole)  # a finished run is only written again
+    assert_same_result(resume(tiny, half), whole)  # a finished run is only scored again
 
 
 def test_a_dataset_can_move_with_its_masks(tiny, tmp_path):
@@ -189,8 +189,9 @@ def test_a_killed_run_resumes_to_the_same_bytes(tiny, tmp_path, whole, number):
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL
-    assert (tmp_path / ".checkpoint.pt.partial").exists()
+    assert list(tmp_path.glob(".checkpoint.pt.*.partial"))
     assert_same_result(run(tiny, tmp_path, resume=True), whole)
+    assert not list(tmp_path.glob(".*.partial"))
 
 
 def test_without_save_every_checkpoints_follow_the_clock(tiny, tmp_path, monkeypatch):
@@ -261,9 +262,9 @@ def test_damaged_foreign_and_newer_checkpoints_are_refused(tiny, half):
         ({"format": 1, "path": path}, "damaged"),
         (saved | {"trainer": {}}, "damaged"),
         (saved | {"trainer": saved["trainer"] | {"params": 3}}, "damaged.*params is of type int"),
-        (saved | {"trainer": saved["trainer"] | {"average": {}}}, "damaged: it lacks the entry 'count'"),
+        (saved | {"trainer": saved["trainer"] | {"parts": {}}}, "damaged: it lacks the entry"),
         (saved | {"journal": {"history": []}}, "damaged: it lacks the entry 'seconds'"),
-        (saved | {"format": 2}, "has format 2.*Upgrade"),
+        (saved | {"format": 99}, "has format 99.*Upgrade"),
     ]:
         torch.save(value, path)
         with pytest.raises(InputError, match=message):

@@ -5,6 +5,7 @@ from typing import Any
 
 _SHOWN = {
     "psnr": "PSNR {:.2f} dB",
+    "psnr_corrected": "corrected PSNR {:.2f} dB",
     "ssim": "SSIM {:.4f}",
     "lpips": "LPIPS {:.4f}",
     "subject_psnr": "PSNR on the subject {:.2f} dB",
@@ -12,10 +13,9 @@ _SHOWN = {
 
 
 def scores_line(metrics: Mapping[str, Any]) -> str:
-    """Those of the main scores that were measured."""
-    return ", ".join(
-        form.format(metrics[key]) for key, form in _SHOWN.items() if metrics.get(key) is not None
-    )
+    """Those of the main scores that were measured. The corrected PSNR is one if the exposure was learned."""
+    keys = (key for key in _SHOWN if key != "psnr_corrected" or metrics.get("exposure"))
+    return ", ".join(_SHOWN[key].format(metrics[key]) for key in keys if metrics.get(key) is not None)
 
 
 def failure(metrics: Mapping[str, Any]) -> str:

@@ -29,8 +29,16 @@ def remarks_on(rows: Sequence[Row], by_scene: bool = False) -> Iterator[Remark]:
     for scene, members in scenes.items():
         yield from (Remark(f"Not comparable: on {scene}, {what}.", members) for what in _protocols(members))
         yield from _counts(scene, rows)
-    yield from _seconds(runs)
-    for key, advice in ("psnr", "no photo was held out"), ("lpips", "train --resume --lpips adds it"):
+    if unsure := [run for run in runs if run.metrics["held_out"] < len(run.metrics["photos"])]:
+        yield Remark(f"The scored photos may have been trained on in {_named(unsure)}.", unsure)
+    if corrected := [run for run in runs if run.metrics.get("exposure")]:
+        judged = [run for scene in grouped(corrected, lambda run: run.scene) for run in scenes[scene]]
+        yield Remark(f"Judge by the corrected PSNR: the exposure was learned in {_named(corrected)}.", judged)
+    yield from _seconds([run for run in runs if run.ours])
+    for key, advice in (
+        ("psnr", "no photo was held out"),
+        ("lpips", "--lpips adds it, to eval or train --resume"),
+    ):
         without = [run for run in runs if run.metrics.get(key) is None]
         if without and (key == "psnr" or len(without) < len(runs)):
             yield Remark(f"No {key.upper()} for {_named(without)}: {advice}.", without)
@@ -51,6 +59,7 @@ def _protocols(runs: Sequence[Run]) -> Iterator[str]:
         yield "only some runs were scored with --masks"
     elif _fingerprints_differ(runs):
         yield "the dataset's model, photos or masks changed between the runs"
+    runs = [run for run in runs if run.ours]  # nothing is known of the others' training
     if differing(lambda run: run.metrics["steps"]):
         yield f"the runs have different numbers of steps ({listed('steps')})"
     if differing(lambda run: bool(run.config.get("init"))):
@@ -74,8 +83,9 @@ def _counts(scene: str, rows: Sequence[Row]) -> Iterator[Remark]:
 
 
 def _repeated_seeds(row: Row) -> Iterator[Remark]:
-    uses = Counter((run.scene, run.config["seed"]) for run in row.runs)
-    if repeated := [run for run in row.runs if uses[run.scene, run.config["seed"]] > 1]:
+    ours = [run for run in row.runs if run.ours]
+    uses = Counter((run.scene, run.config["seed"]) for run in ours)
+    if repeated := [run for run in ours if uses[run.scene, run.config["seed"]] > 1]:
         yield Remark(f"One row averages runs with the same scene and seed: {_named(repeated)}.", repeated)
 
 
@@ -86,7 +96,7 @@ def _seconds(runs: Sequence[Run]) -> Iterator[Remark]:
     if len(machines := grouped(runs, machine)) > 1:
         yield Remark(f"The seconds are not comparable: the runs used {some_of(list(machines))}.", runs)
     if old := [run for run in runs if run.metrics.get("compile_seconds") is None]:
-        yield Remark(f"The seconds of {_named(old)} include compiling, which 0.2.0 did not time apart.", old)
+        yield Remark(f"The seconds of {_named(old)} include compiling.", old)
 
 
 def _named(runs: Sequence[Run]) -> str:

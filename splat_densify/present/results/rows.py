@@ -19,7 +19,7 @@ _SIZES = ("steps", "budget", "max_size")
 _PATHS = ("init", "masks", "importance")  # they differ from run to run, so only their presence counts
 _NOT_SETTINGS = (
     *("dataset", "fingerprint", "model", "skip_missing", "downscale", "exposure_spread"),
-    *("seed", "save_every", "device", "ranks", "lpips"),
+    *("seed", "save_every", "device", "ranks", "lpips", "split_mark", "held_out"),
 )
 
 
@@ -57,8 +57,8 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
     """In the order in which the runs were given."""
     settings = {run: _settings(run.config) for run in runs}
     rows = [
-        Row(" ".join([strategy, *words]), tuple(members))
-        for strategy, group in grouped(runs, lambda run: run.config["strategy"]).items()
+        Row(" ".join([group[0].config["strategy"], *words]), tuple(members))
+        for group in grouped(runs, lambda run: f"{run.ours} {run.config['strategy']}").values()
         for words, members in _divided(group, settings)
     ]
     return sorted(rows, key=lambda row: runs.index(row.runs[0]))

@@ -31,6 +31,7 @@ _COLUMNS = (
     _Column("train_seconds", "seconds", 1),
     _Column("compile_seconds", "compiling", 1),
 )
+_CORRECTED = _Column("psnr_corrected", "corrected", 2)
 _WORDS = 2  # the first columns hold words, and are aligned to the left
 
 
@@ -43,7 +44,9 @@ def comparison(runs: Sequence[Run], form: Form = "text", by_scene: bool = False)
         rows = [Row(row.method, tuple(row.scenes[s])) for s in scenes for row in rows if s in row.scenes]
     if form == "csv":
         return _csv(rows, remarks)
-    columns = [column for column in _COLUMNS if any(row.mean(column.key) is not None for row in rows)]
+    corrected = [_CORRECTED] if any(run.metrics.get("exposure") for run in runs) else []
+    columns = [_COLUMNS[0], *corrected, *_COLUMNS[1:]]
+    columns = [column for column in columns if any(row.mean(column.key) is not None for row in rows)]
     lines = [["method", "scenes", "runs", *(column.title for column in columns)]]
     lines += [[*_names(row), str(len(row.runs)), *(_cell(row, column) for column in columns)] for row in rows]
     if remarks:
@@ -68,7 +71,7 @@ def _cell(row: Row, column: _Column) -> str:
     if (mean := row.mean(column.key)) is None:
         return ""
     text = f"{mean / column.unit:,.{column.digits}f}"
-    spread = row.spread("psnr") if column.key == "psnr" else None
+    spread = row.spread(column.key) if column.key.startswith("psnr") else None
     return text if spread is None else f"{text} +/- {spread:.2f}"
 
 
@@ -98,10 +101,11 @@ def _csv(rows: Sequence[Row], remarks: Sequence[Remark]) -> str:
     """Always the same columns, named and measured as in metrics.json, and not rounded."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["method", "scenes", "runs", *(column.key for column in _COLUMNS), "psnr_std", "remarks"])
+    keys = *(column.key for column in _COLUMNS), "psnr_std", _CORRECTED.key
+    writer.writerow(["method", "scenes", "runs", *keys, "remarks"])
     for row in rows:
         names = (_spreadsheet_text(name) for name in (row.method, ";".join(row.scenes)))
-        figures = *(row.mean(column.key) for column in _COLUMNS), row.spread("psnr")
+        figures = *(row.mean(column.key) for column in _COLUMNS), row.spread("psnr"), row.mean(_CORRECTED.key)
         said = " ".join(remark.text for remark in remarks if _concerns(remark, row))
         writer.writerow([*names, len(row.runs), *figures, printable(said)])
     return text.getvalue().rstrip("\n")

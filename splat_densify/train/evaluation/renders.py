@@ -46,7 +46,7 @@ class RenderWriter:
             pictures = [*(picture * valid[..., None] for picture in pictures), valid * np.uint8(255)]
         for kind, picture in zip(_FOLDERS, pictures, strict=False):
             (self._folder / kind).mkdir(parents=True, exist_ok=True)
-            with atomic_write(self._folder / kind / self._names[view.index]) as file:
+            with atomic_write(self._folder / kind / self._names[view.index], overwrite=False) as file:
                 Image.fromarray(picture).save(file, "PNG")
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from splat_densify.data.dataset import Dataset
+from splat_densify.data.run_record import unseen_photos
 from splat_densify.data.splats import Splats
 from splat_densify.densify import RegionScore
 from splat_densify.train.evaluation.metrics import METRICS, Metric, has_pixels, photo_scores
@@ -31,9 +32,10 @@ def evaluate(
     on_render: Callable[[Tensor, View], None] | None = None,
     focus: Sequence[float] | None = None,
 ) -> dict[str, Any]:
-    """The mean of each metric over the held-out photos, and each photo's own scores, ready for JSON.
+    """The mean of each metric over `dataset.test`, and each photo's own scores, ready for JSON.
 
-    Pixels that a mask or the lens rules out do not count. Without a held-out photo, `psnr`, `ssim` and
+    `held_out` counts those photos that `splats.split` says were never trained on.
+    Pixels that a mask or the lens rules out do not count. Without a test photo, `psnr`, `ssim` and
     `psnr_corrected` are None. `on_render` receives each render that is scored, with its view. `focus` is
     the box of `--focus`: the subject is then wherever the Gaussians inside it make up half of a pixel.
     """
@@ -59,7 +61,7 @@ def evaluate(
         "gaussians": len(splats.means),
         "sh_nonzero": int(np.count_nonzero(splats.shN)),
         "max_size": max(max(camera.width, camera.height) for camera in dataset.cameras),
-        "held_out": len(photos),
+        "held_out": len(photos.keys() & (unseen_photos(splats, dataset) or ())),
         "photos": photos,
     }
 

@@ -1,8 +1,14 @@
-"""The folder of a run: one writer at a time, and nothing replaced unasked."""
+"""The folder of a run: one writer at a time, and nothing replaced unasked.
+
+With `--overwrite`, the new run trains in the subfolder `REPLACEMENT`, where `--resume` looks first. The old
+run stays whole until the new one has finished without failing.
+"""
 
 import json
+import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,13 +20,16 @@ from splat_densify.data.capture.colmap.finding import all_models, meanings_of
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.posed import write_posed_model
 from splat_densify.data.run_cameras import CAMERAS_FILE, write_cameras
+from splat_densify.data.run_record import REPLACEMENT, read_table, run_in
 from splat_densify.data.splats import Splats
 from splat_densify.data.splats.ply import write_ply
 from splat_densify.data.wording import explaining_os_errors
 from splat_densify.errors import InputError
-from splat_densify.files import atomic_write
+from splat_densify.files import atomic_write, put_in_place, remove_partials
+from splat_densify.suggesting import unused
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.run.checkpoint import load_checkpoint, save_checkpoint
+from splat_densify.train.settings.plan import Plan
 from splat_densify.train.start.poses import REFINED_MODEL
 
 RUN_FILES = (
@@ -28,43 +37,80 @@ RUN_FILES = (
     "checkpoint.pt",
 )
 TENSORBOARD = "tensorboard"  # a folder, written with --tensorboard
+_CHECKPOINT = "checkpoint.pt"
 _MODEL_FILES = tuple(f"{REFINED_MODEL}/{name}.bin" for name in ("cameras", "images", "points3D"))
 _LOCK = ".lock"
+_log = logging.getLogger(__name__)
 
 
 class RunFolder:
-    """`inspect` before the dataset is loaded, `begin` once training can start, then write, then `close`."""
+    """`inspect` before the dataset is loaded, `begin` once training can start, then write, then `close`.
+
+    Results are written only where none exist, since the user may have edited those of a finished run.
+    """
 
     def __init__(self, config: TrainConfig) -> None:
         self.path = config.out
-        self.checkpoint = self.path / "checkpoint.pt"
-        self._config = config
+        """Where the files go: `out`, or its subfolder while they are to replace an earlier run's."""
+        self._config, self._out = config, config.out
         self._lock: FileLock | None = None
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / _CHECKPOINT
 
     def inspect(self) -> dict[str, Any] | None:
         """Refuse early what cannot work. Returns the checkpoint to resume, if there is one."""
-        self._refuse_inside(self._config.dataset)
-        if self._config.overwrite:
-            self._refuse_erasing_inputs()
-        if any(os.path.lexists(self.path / name) for name in (_LOCK, *RUN_FILES)):
+        config = self._config
+        if run_in(config.dataset) is None:
+            self._refuse_inside(config.dataset)
+        self._refuse_erasing_inputs(config.dataset, config.model)
+        if config.resume and (self._out / REPLACEMENT / _CHECKPOINT).exists():
+            self.path = self._out / REPLACEMENT
+        if self._found() or os.path.lexists(self._out / _LOCK):
             self._claim()
-        elif self._config.resume:
-            raise InputError(f"There is no run to resume in {self.path}. Leave out --resume to start one.")
-        return load_checkpoint(self.checkpoint) if self._config.resume and self.checkpoint.exists() else None
+        elif config.resume:
+            raise InputError(f"There is no run to resume in {self._out}. Leave out --resume to start one.")
+        return load_checkpoint(self.checkpoint) if config.resume and self.checkpoint.exists() else None
 
-    def begin(self, dataset_root: Path) -> None:
-        """Create the folder, or clear the run that is being replaced. Other files in it are left alone."""
-        self._refuse_inside(dataset_root)
+    def begin(self, plan: Plan) -> None:
+        """Create the folder. Files in it that are not a run's are left alone."""
+        self._refuse_inside(plan.dataset.root)
+        self._refuse_erasing_inputs(plan.source, plan.model)
         self._claim()
-        if self._config.overwrite:
-            with self._writing(self.path):
-                for name in (*RUN_FILES, *_MODEL_FILES):
-                    (self.path / name).unlink(missing_ok=True)
-                for log in (self.path / TENSORBOARD).glob("events.out.tfevents.*"):
-                    log.unlink()
-                for name in REFINED_MODEL, TENSORBOARD:
-                    with suppress(OSError):
-                        (self.path / name).rmdir()
+        with self._writing(self._out):
+            if self._config.overwrite and self._found():
+                self.path = self._out / REPLACEMENT
+                _clear(self.path)
+                self.path.mkdir(exist_ok=True)
+            for name in RUN_FILES:
+                remove_partials(self.path / name)
+
+    def take_over(self) -> None:
+        """Put a finished replacement in the place of the earlier run.
+
+        Its checkpoint moves last, so `--resume` completes a move that was cut short.
+        """
+        if self.path == self._out:
+            return
+        with self._writing(self._out):
+            names = [name for name in _files(self.path) if name != _CHECKPOINT] + [_CHECKPOINT]
+            _clear(self._out, but=names)
+            for name in names:
+                (self._out / name).parent.mkdir(exist_ok=True)
+                put_in_place(self.path / name, self._out / name, overwrite=True)
+            _clear(self.path)
+        with suppress(OSError):
+            self.path.rmdir()
+        self.path = self._out
+
+    def set_aside(self, *names: str) -> None:
+        """Rename what has these names, to make room for the run's own."""
+        for path in (self.path / name for name in names):
+            if os.path.lexists(path):
+                with self._writing(path):
+                    kept = path.rename(unused(path.with_name(f"{path.stem}-earlier"), path.suffix))
+                _log.warning(f"Kept the earlier {path.name} as {kept}.")
 
     def close(self) -> None:
         if self._lock is not None:
@@ -76,19 +122,33 @@ class RunFolder:
 
     def write_splats(self, splats: Splats) -> Path:
         with self._writing(self.path / "splats.ply") as path:
-            write_ply(path, splats)
+            if not path.exists():
+                write_ply(path, splats)
         return path
 
     def write_cameras(self, dataset: Dataset, offset: np.ndarray) -> None:
-        with self._writing(self.path / CAMERAS_FILE):
-            write_cameras(self.path, [dataset.cameras[index] for index in dataset.train], offset)
+        with self._writing(self.path / CAMERAS_FILE) as path:
+            if not path.exists():
+                write_cameras(self.path, [dataset.cameras[index] for index in dataset.train], offset)
 
     def write_model(self, dataset: Dataset, world_to_camera: Mapping[int, np.ndarray]) -> None:
         with self._writing(self.path / REFINED_MODEL) as path:
-            write_posed_model(path, dataset, world_to_camera)
+            if self.path != self._out and len(list(path.glob("*.bin"))) < len(_MODEL_FILES):
+                write_posed_model(path, dataset, world_to_camera)  # `take_over` may have moved a part of it
+            elif not path.exists():
+                with tempfile.TemporaryDirectory(".partial", ".", self.path) as partial:
+                    write_posed_model(Path(partial, REFINED_MODEL), dataset, world_to_camera)
+                    Path(partial, REFINED_MODEL).rename(path)
 
-    def write_json(self, name: str, value: Any) -> None:
-        self._write_text(name, json.dumps(value, indent=2) + "\n")
+    def update_json(self, name: str, table: Mapping[str, Any], changed: Iterable[str]) -> bool:
+        """Write `table`, or into an existing file only its entries `changed`. Returns whether it wrote."""
+        if stored := read_table(self.path / name):
+            table = stored | json.loads(json.dumps({key: table[key] for key in changed}))
+        else:
+            self.set_aside(name)
+        if table != stored:
+            self._write_text(name, json.dumps(table, indent=2) + "\n")
+        return table != stored
 
     def write_log(self, lines: Iterable[dict[str, Any]]) -> None:
         self._write_text("log.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
@@ -97,23 +157,29 @@ class RunFolder:
         with self._writing(self.path / name) as path, atomic_write(path) as file:
             file.write(text.encode())
 
+    def _found(self) -> list[str]:
+        names = (*RUN_FILES, REFINED_MODEL, f"{REPLACEMENT}/{_CHECKPOINT}")
+        return [name for name in names if os.path.lexists(self._out / name)]
+
     def _refuse_inside(self, dataset: Path) -> None:
-        if Path(os.path.realpath(self.path)).is_relative_to(os.path.realpath(dataset)):
+        if Path(os.path.realpath(self._out)).is_relative_to(os.path.realpath(dataset)):
             raise InputError(
-                f"--out {self.path} lies inside the dataset {dataset}, which is never written to. "
+                f"--out {self._out} lies inside the dataset {dataset}, which is never written to. "
                 "Choose a folder outside it."
             )
 
-    def _refuse_erasing_inputs(self) -> None:
-        own = {os.path.realpath(self.path / name) for name in ("", "splats.ply", REFINED_MODEL)}
-        config = self._config
-        root = config.dataset.parent if config.dataset.is_file() else config.dataset
+    def _refuse_erasing_inputs(self, dataset: Path, model: Path | None) -> None:
+        if not self._config.overwrite:
+            return
+        folders = self._out, self._out / REPLACEMENT
+        own = {os.path.realpath(f / name) for f in folders for name in ("", "splats.ply", REFINED_MODEL)}
+        root = dataset.parent if dataset.is_file() else dataset
         with explaining_os_errors(root):
-            models = all_models(root) if config.model is None else meanings_of(root, config.model)
-        for name, path in ("--init", config.init), *(("--model", model) for model in models):
+            models = [] if run_in(root) else all_models(root) if model is None else meanings_of(root, model)
+        for name, path in ("--init", self._config.init), *(("--model", model) for model in models):
             if path is not None and os.path.realpath(path) in own:
                 raise InputError(
-                    f"--overwrite would erase {name} {path}, which belongs to the run in {self.path}. "
+                    f"--overwrite would erase {name} {path}, which belongs to the run in {self._out}. "
                     "Choose another --out."
                 )
 
@@ -121,27 +187,27 @@ class RunFolder:
         """Take the folder's lock, which the system frees when the process dies, however it dies."""
         if self._lock is not None:
             return
-        lock = FileLock(self.path / _LOCK, timeout=0, thread_local=False)
+        lock = FileLock(self._out / _LOCK, timeout=0, thread_local=False)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            self._out.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout as error:
             raise InputError(
-                f"Another run is using {self.path}. Wait for it, stop it, or choose another --out."
+                f"Another run is using {self._out}. Wait for it, stop it, or choose another --out."
             ) from error
         except OSError as error:
-            raise InputError(f"Cannot use {self.path} as the run's folder: {error.strerror}.") from error
+            raise InputError(f"Cannot use {self._out} as the run's folder: {error.strerror}.") from error
         self._lock = lock
         self._refuse_earlier_run()
 
     def _refuse_earlier_run(self) -> None:
-        found = [name for name in RUN_FILES if (self.path / name).exists()]
-        resumable = self.checkpoint.name in found
+        found = self._found()
+        resumable = any(name.endswith(_CHECKPOINT) for name in found)
         if not found or self._config.overwrite or (self._config.resume and resumable):
             return
         advice = "Give --resume to continue it," if resumable else "It has no checkpoint to resume. Give"
         raise InputError(
-            f"{self.path} already holds a run ({', '.join(found)}). "
+            f"{self._out} already holds a run ({', '.join(found)}). "
             f"{advice} --overwrite to replace it, or another --out."
         )
 
@@ -153,3 +219,18 @@ class RunFolder:
             kept = self.checkpoint.exists()
             advice = " The last checkpoint is intact: fix that, then continue with --resume." if kept else ""
             raise InputError(f"Cannot write {path}: {error.strerror or error}.{advice}") from error
+
+
+def _files(folder: Path) -> list[str]:
+    """Those that a run has written there."""
+    logs = (f"{TENSORBOARD}/{log.name}" for log in (folder / TENSORBOARD).glob("events.out.tfevents.*"))
+    return [name for name in (*RUN_FILES, *_MODEL_FILES, *logs) if os.path.lexists(folder / name)]
+
+
+def _clear(folder: Path, but: Collection[str] = ()) -> None:
+    for name in _files(folder):
+        if name not in but:
+            (folder / name).unlink()
+    for name in REFINED_MODEL, TENSORBOARD:
+        with suppress(OSError):
+            (folder / name).rmdir()

@@ -28,7 +28,7 @@ class Journal:
         self.trainer = trainer
         self.history: list[Progress] = []
         self.seconds = 0.0
-        self.compile_seconds: float | None = 0.0  # None in a run of 0.2.0 or before, whose `seconds` hold it
+        self.compile_seconds: float | None = 0.0  # None: unknown, and within `seconds`
         self._loss = torch.zeros((), device=trainer.device)  # summed since the last line of the log
         self._positions: dict[str, list[Tensor]] = {"added": [], "recycled": []}
         self._memory: dict[str, float] = {}
@@ -46,7 +46,7 @@ class Journal:
         self._loss += loss
         densifier = self.trainer.densifier
         record = densifier.state.get("last_round")
-        if record is not None and record["step"] == self.trainer.updates_done:
+        if record is not None and record["step"] == self.trainer.updates_done - 1:
             start, stop, every = densifier.rounds
             share = max(_KEPT_POSITIONS * every // (stop - start + every), 1)
             for kind, samples in self._positions.items():
@@ -96,7 +96,7 @@ class Journal:
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         self.history = [Progress(**line) for line in saved["history"]]
         self.seconds, self._positions, self._memory = saved["seconds"], saved["positions"], saved["memory"]
-        self.compile_seconds = saved.get("compile_seconds")
+        self.compile_seconds = saved["compile_seconds"]
         self._loss.fill_(saved["loss"] if self.trainer.ranks.first else 0)
 
     def _pooled_loss(self) -> float:

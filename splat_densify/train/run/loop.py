@@ -3,15 +3,17 @@
 import time
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from splat_densify import __version__
+from splat_densify.data.run_record import FOLDERS, REPLACEMENT, split_mark
 from splat_densify.errors import InputError
 from splat_densify.kernels.threads import reserve_cores
+from splat_densify.stored.checkpoints import restoring
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.device import choose_device
 from splat_densify.train.evaluation import METRICS, Metric, evaluate, lpips_metric
@@ -28,8 +30,7 @@ from splat_densify.train.run.journal import Journal
 from splat_densify.train.run.previews import previews
 from splat_densify.train.run.stopping import StopRequest
 from splat_densify.train.settings.plan import Plan, new_plan, resumed_plan
-from splat_densify.train.settings.upgrade import restoring
-from splat_densify.train.start.poses import with_poses
+from splat_densify.train.start.poses import REFINED_MODEL, with_poses
 from splat_densify.train.start.stereo import Report
 from splat_densify.train.trainer import Trainer
 
@@ -88,17 +89,19 @@ class _Run:
         self.journal = Journal(trainer)
         self.journal.seconds = trainer.stereo_seconds
         self.saved_at = time.monotonic()
+        self.split = "" if plan.held_out is None else split_mark(trainer.dataset)
+        self.learned_poses = next((part for part in trainer.parts if isinstance(part, Poses)), None)
 
     def events(self, device_reason: str) -> Iterator[Event]:
         trainer = self.trainer
         own_steps = range(trainer.steps_done + self.ranks.index, self.settings.steps, self.ranks.count)
         self.ranks.on_each(lambda: trainer.views.preload(own_steps))
         self.ranks.from_first(lambda: len(self._metrics("cpu")))  # missing weights fail now, not at the end
-        self.ranks.from_first(lambda: self.folder.begin(trainer.dataset.root))
+        self.ranks.from_first(lambda: self.folder.begin(self.plan))
         with StopRequest() as stop:
             if trainer.steps_done == 0:
                 self._save()  # before any other file, so that the folder can always be resumed
-            self.ranks.from_first(lambda: self.folder.write_json("config.json", self._description()))
+            self.ranks.from_first(self._describe)
             self.ranks.from_first(lambda: self.folder.write_cameras(trainer.dataset, trainer.frame.offset))
             yield from self._tell(
                 Started(
@@ -108,8 +111,9 @@ class _Run:
                     device=str(trainer.device),
                     step=trainer.steps_done,
                     gaussians=trainer.count,
-                    notes=(device_reason, *self.plan.notes, *trainer.dataset.notes),
+                    notes=(device_reason, *self._notes(), *self.plan.notes, *trainer.dataset.notes),
                     snapshot=trainer.splats,
+                    held_out=self.plan.held_out is not None,
                 )
             )
             while not trainer.done:
@@ -160,14 +164,23 @@ class _Run:
         }
 
         def write() -> None:
+            if self.trainer.done:  # Whatever has these names after this checkpoint is the run's own.
+                model = [REFINED_MODEL] if self.learned_poses or self.plan.poses else []
+                self.folder.set_aside("splats.ply", "metrics.json", "report.html", *model)
             self.folder.write_checkpoint(contents)
             self.folder.write_log(self.journal.lines())
 
         self.ranks.from_first(write)
         self.saved_at = time.monotonic()
 
-    def _description(self) -> dict[str, Any]:
-        return {
+    def _notes(self) -> Iterator[str]:
+        if self.folder.path.name == REPLACEMENT:
+            yield f"The earlier run stays in place until this one has finished, in its folder {REPLACEMENT}."
+        if self.trainer.done:
+            yield "The run has finished, so its files stay as they are. Missing ones are written again."
+
+    def _describe(self) -> None:
+        description: dict[str, Any] = {
             "version": __version__,
             "dataset": str(self.plan.source.resolve()),
             "fingerprint": self.plan.dataset.fingerprint,
@@ -177,7 +190,11 @@ class _Run:
             "lpips": self.plan.lpips,
             "device": str(self.trainer.device),
             "ranks": self.ranks.count,
+            "split_mark": self.split,
+            "held_out": self.plan.held_out,
         }
+        changed = ("dataset", *FOLDERS, "split_mark") if self.trainer.done else description
+        self.folder.update_json("config.json", description, changed)
 
     def _metrics(self, device: torch.device | str) -> tuple[Metric, ...]:
         if not self.plan.lpips:
@@ -187,13 +204,15 @@ class _Run:
 
     def _finish(self) -> Finished:
         trainer, journal = self.trainer, self.journal
-        splats = trainer.splats()
+        splats = replace(trainer.splats(), split=self.split)
         file = self.folder.write_splats(splats)
         dataset = trainer.dataset
-        if learned := next((part for part in trainer.parts if isinstance(part, Poses)), None):
+        if learned := self.learned_poses:
             self.folder.write_model(dataset, learned.world_to_camera(dataset, trainer.frame))
         elif self.plan.poses:
             self.folder.write_model(dataset, {i: dataset.cameras[i].world_to_camera for i in dataset.train})
+        if not (self.folder.path / "log.jsonl").exists():
+            self.folder.write_log(journal.lines())
         memory = journal.peak_memory()  # of training, and not of LPIPS's network
         scores = evaluate(
             splats,
@@ -223,7 +242,10 @@ class _Run:
             "ply_bytes": file.stat().st_size,
             "photos": photos,
         }
-        self.folder.write_json("metrics.json", metrics)
+        if self.folder.update_json("metrics.json", metrics, ("lpips", "photos") if self.plan.lpips else ()):
+            self.folder.set_aside("report.html")  # it shows other scores
+        if not metrics["failed"]:
+            self.folder.take_over()
         added, recycled = journal.positions("added"), journal.positions("recycled")
         history = tuple(journal.history)
         shown = previews(trainer, photos)
