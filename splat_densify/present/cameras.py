@@ -1,6 +1,5 @@
 """The cameras that belong to a splat file. They say which way is up, and what and where the subject is."""
 
-import json
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ import numpy as np
 from splat_densify.data.dataset import Camera, Dataset, load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.run_cameras import CAMERAS_FILE, posed, read_cameras
+from splat_densify.data.run_record import holding_out, run_in, unseen_photos
 from splat_densify.data.splats import Splats
 from splat_densify.data.splats.location import confirm_location, local_axes
 from splat_densify.data.splats.reading import splat_file
@@ -57,16 +57,17 @@ def find_photos(path: Path, splats: Splats, dataset: Path | None = None) -> Data
     """The dataset as the run beside the file used it. `dataset` says where it is, if no run does."""
     if splats.levelled:
         raise InputError(f"{path} was levelled, so no photos fit it. Clean the file that it was made from.")
-    if found := _run_dataset(splat_file(path).absolute().with_name("config.json"), dataset):
-        return found
-    if dataset is None:
-        raise InputError(f"--clean needs the photos that {path} was trained on. Give them as --dataset.")
-    return load_dataset(dataset, DatasetOptions(_USUAL_PHOTO_SIZE, skip_missing=True))
+    if (photos := _run_dataset(splat_file(path).absolute().parent, dataset)) is None:
+        if dataset is None:
+            raise InputError(f"--clean needs the photos that {path} was trained on. Give them as --dataset.")
+        photos = load_dataset(dataset, DatasetOptions(_USUAL_PHOTO_SIZE, skip_missing=True))
+    # Cleaning by photos that were held out would flatter the file's score on them.
+    return photos if (names := unseen_photos(splats, photos)) is None else holding_out(photos, names)
 
 
 def training_cameras(config: Path) -> list[Camera]:
     """Those of the run that wrote `config`. None if there is no such run, or its dataset has gone."""
-    if dataset := _run_dataset(config):
+    if dataset := _run_dataset(config.parent, masks=False):
         return [dataset.cameras[index] for index in dataset.train]
     if config.is_file():
         _log.warning(
@@ -100,15 +101,16 @@ def _gave_the_view(cameras: Sequence[Camera], splats: Splats) -> bool:
     return bool((alike & near).any() and up_direction(cameras) @ up > np.cos(_SAME_UP))
 
 
-def _run_dataset(config: Path, place: Path | None = None) -> Dataset | None:
+def _run_dataset(folder: Path, place: Path | None = None, *, masks: bool = True) -> Dataset | None:
+    """As the run in `folder` read it. None if there is no such run, or what it read has gone."""
     try:
-        settings = json.loads(config.read_text(encoding="utf-8"))
-        model = settings["model"] and Path(settings["model"])
-        root = place or Path(settings["dataset"])
+        if (run := run_in(folder)) is None:
+            return None
+        root = place or Path(run.config["dataset"])
         if not (place or root.exists()):  # It may have moved with the run: inside it, or beside it.
-            root = next(path for up in config.parents[:2] if (path := up / root.name).exists())
-        masks = Path(folder) if (folder := settings.get("masks")) and Path(folder).is_dir() else None
-        options = DatasetOptions(settings.get("max_size"), settings["test_every"], model, masks, None, True)
-        return load_dataset(root, options)
-    except (OSError, ValueError, KeyError, TypeError, StopIteration):
+            root = next(path for up in (folder, folder.parent) if (path := up / root.name).exists())
+        ignored = ["importance", "skip_missing", *([] if masks else ["masks"])]
+        dataset = load_dataset(root, run.options(root, DatasetOptions(skip_missing=True), ignored))
+    except (OSError, InputError, StopIteration):
         return None
+    return dataset if (names := run.held_out()) is None else holding_out(dataset, names)

@@ -1,8 +1,12 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from splat_densify.data.dataset import load_dataset
+from splat_densify.data.options import DatasetOptions
+from splat_densify.data.run_record import split_mark
 from splat_densify.data.splats import Splats
 from splat_densify.data.splats.ply import write_ply
 from splat_densify.data.splats.reading import read_splats
@@ -42,6 +46,12 @@ def test_fog_goes_and_the_surfaces_stay(cli, tiny_run, foggy, tmp_path):
     photos = find_photos(tiny_run, sound)
     sound, fogged, cleaned = (evaluate(splats, photos)["psnr"] for splats in (sound, fogged, cleaned))
     assert cleaned > sound - 0.05 > fogged + 0.2
+
+
+def test_cleaning_never_goes_by_a_photo_that_the_file_held_out(tiny_run, tiny_dataset, tmp_path):
+    thirds = load_dataset(tiny_dataset, DatasetOptions(test_every=3))
+    splats = replace(read_splats(tiny_run), split=split_mark(thirds))
+    assert find_photos(tmp_path / "alone.ply", splats, tiny_dataset).train == thirds.train
 
 
 def test_a_large_file_is_in_its_frame_although_its_largest_gaussians_show_nothing(tiny_run):
