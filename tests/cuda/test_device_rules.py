@@ -32,6 +32,7 @@ ON_THE_DEVICE = {
     "to a type": lambda here, host: here.to(torch.float64),
     "as_tensor": lambda here, host: torch.as_tensor(host, device=here.device),
     "a parameter": lambda here, host: torch.nn.Linear(1, 1).to(here.device).weight,
+    "a module to a tensor": lambda here, host: torch.nn.Linear(1, 1).to(here).weight,
     "a gradient": lambda here, host: (here.requires_grad_().sum().backward(), here.grad)[1],
 }
 ON_THE_HOST = {

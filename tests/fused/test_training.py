@@ -42,7 +42,8 @@ def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch,
         assert {path.kind for each in OPERATIONS for path in each.paths.values()} == {kind}
         fused = "last_move" in trainer.optimizers["means"].state[trainer.params["means"]]
         assert fused == (skip_unseen and kind == "Triton")
-        averages = [next(iter(o.state.values()))["square_avg"] for o in trainer.optimizers.values()]
+        optimizers = *trainer.optimizers.values(), trainer.engine.head.optimizer
+        averages = [next(iter(o.state.values()))["square_avg"] for o in optimizers]
         sums = [trainer.densifier.state[name] for name in ("count", "grad2d", "sensitivity", "radii")]
         results[kind] = [losses, *averages, *sums]
     assert [bool(values.any()) for values in results["torch"]] == [True] * 12

@@ -58,6 +58,8 @@ class PretendCuda(TorchFunctionMode):
             return _convert(name, args[0], list(args[1:]), kwargs)
         if name in ("tensor", "as_tensor") and kwargs.get("device") is not None:
             return _from_data(func, args, kwargs)
+        if name == "_parse_to" and args and isinstance(args[0], Tensor) and on_gpu(args[0]):
+            args = "cuda", args[0].dtype, *args[1:]  # as in `module.to(tensor)`
         if name in _ACROSS_DEVICES or name == "_parse_to":
             return func(*args, **kwargs)
 
