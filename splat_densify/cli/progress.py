@@ -63,7 +63,7 @@ class Status:
             return []
         cap = "" if self.budget is None else f"/{self.budget:,}"
         figures = [("loss", f"{self.latest.loss:.4f}"), ("Gaussians", f"{self.latest.gaussians:,}{cap}")]
-        return figures if self.psnr is None else [*figures, ("held-out PSNR", f"{self.psnr:.2f} dB")]
+        return figures if self.psnr is None else [*figures, ("test PSNR", f"{self.psnr:.2f} dB")]
 
 
 class PlainDisplay:

@@ -11,6 +11,7 @@ from splat_densify.data.splats.losses import Losses
 from splat_densify.present.camera_path import orbit
 from splat_densify.present.closeup import close_up
 from splat_densify.present.framing import USUAL_UP, frame
+from splat_densify.present.privacy import without_user
 from splat_densify.present.report.markup import Markup, picture, tag
 from splat_densify.present.viewer import Address, read_script, serve
 
@@ -20,7 +21,7 @@ _STILL_SIZE = 480
 def encode_page(
     file: BinaryIO, splats: Splats, rows: np.ndarray, *, cameras: Sequence[Camera], name: str
 ) -> Losses:
-    losses = Losses()
+    losses, name = Losses(), without_user(name)
     if splats.shN.any():
         losses.remarks.append("The page shows each Gaussian in one colour, so reflections do not move.")
     if splats.antialiased:

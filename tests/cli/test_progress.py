@@ -40,7 +40,7 @@ def test_a_pipe_gets_ten_plain_lines(capsys, monkeypatch):
     assert len(lines) == 10
     assert (
         lines[0]
-        == "step   200/2,000  loss 0.0500  Gaussians 12,345/40,000  held-out PSNR 30.00 dB  18 s left"
+        == "step   200/2,000  loss 0.0500  Gaussians 12,345/40,000  test PSNR 30.00 dB  18 s left"
     )
 
 

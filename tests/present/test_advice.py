@@ -3,7 +3,9 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
+import sysconfig
 from dataclasses import replace
 from functools import wraps
 from itertools import pairwise, zip_longest
@@ -83,35 +85,44 @@ def test_a_dark_photo_is_explained_and_does_not_hide_a_blurred_one(advice):
 
 
 @pytest.mark.slow
-def test_the_reports_commands_run_in_a_new_shell_in_another_folder(cli, tiny_run, tmp_path, monkeypatch):
+def test_the_reports_commands_run_in_the_runs_folder_and_replace_nothing(
+    cli, tiny_run, tmp_path, monkeypatch
+):
     pytest.importorskip("viser")
     (here := tmp_path / "my work").mkdir()
     monkeypatch.chdir(here)
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     Path("it's.toml").write_text("steps = 4\n[tuning]\nssim_weight = 0.3")
-    dataset, start = (os.path.relpath(path) for path in (tiny_run.with_name("dataset"), tiny_run))
-    flags = "--recipe", "it's.toml", "--init", start, "--model", f"{dataset}/sparse/0", "--max-size=24"
+    dataset, start = os.path.relpath(tiny_run.with_name("dataset")), shutil.copytree(tiny_run, here / "old")
+    shutil.copytree(f"{dataset}/sparse/0", model := here / "poses")
+    for taken in "run/scene.html", "run/shared.html", "run-larger/splats.ply":
+        Path(taken).parent.mkdir(exist_ok=True)
+        Path(taken).touch()
+    flags = "--recipe", "it's.toml", "--init", start, "--model", "poses", "--max-size=24"
     assert cli("train", dataset, "--out", "run", *flags)[0] == 0
     for code in re.findall("<code>(.*?)</code>", Path("run/report.html").read_text("utf-8")):
         command = html.unescape(re.sub("<.*?>", "", code))
-        subprocess.run(command, shell=True, check=True, cwd=tmp_path, env=os.environ | {"PATH": os.defpath})
-    again = json.loads(Path("run-larger/config.json").read_text())
-    assert (again["tuning"]["ssim_weight"], again["init"]) == (0.3, str(tiny_run.resolve()))
-    assert Path("run/scene.html").is_file()
+        subprocess.run(command, shell=True, check=True, cwd="run")
+    again = json.loads(Path("run-larger-2/config.json").read_text())
+    assert (again["tuning"]["ssim_weight"], again["init"], again["model"]) == (0.3, str(start), str(model))
+    assert Path("run/shared-2.html").is_file()
 
 
-def test_paths_are_given_in_full_and_a_shipped_recipe_by_its_name(advice, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_neighbours_are_named_from_the_run_and_a_shipped_recipe_by_its_name(advice, scored, monkeypatch):
+    monkeypatch.chdir(beside := scored[1].out.parent)
     Path("my.toml").touch()
-    for recipe, expected in ("my.toml", str(tmp_path / "my.toml")), ("web", "web"):
-        given, stored = {"recipe": Path(recipe), "init": Path("old")}, {"init": "/runs/old"}
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("splat_densify.present.report.advice.script", lambda: beside / ".venv/bin/ours")
+    for recipe, expected in ("my.toml", "../my.toml"), ("web", "web"):
+        given, stored = {"recipe": Path(recipe), "init": Path("old")}, {"init": str(beside / "old; $HOME")}
         words = shlex.split(advice(max_size=16, given=given, stored=stored)["Use larger photos"])
         values = dict(pairwise(words))
-        assert (values["--recipe"], values["--init"]) == (expected, "/runs/old")
-        assert Path(words[0]).is_absolute()
+        assert (values["--recipe"], values["--init"]) == (expected, "../old; $HOME")
+        assert words[:3] == ["../.venv/bin/ours", "train", "."]
 
 
-def test_a_command_repeats_the_run_but_for_its_change(advice, cli, scored, monkeypatch):
-    stored = {"sh_keep": 0.25, "skip_missing": True, "masks": "/my masks; $HOME"}
+def test_a_command_repeats_the_run_but_for_its_change(advice, cli, monkeypatch):
+    stored = {"sh_keep": 0.25, "skip_missing": True}
     given = {"resume": True, "opacity_head": False, "alpha": 2.5, "budget": 500}
     command = advice(peak_gaussians=500, stored=stored, given=given)["Allow more Gaussians"]
     seen = []
@@ -125,4 +136,4 @@ def test_a_command_repeats_the_run_but_for_its_change(advice, cli, scored, monke
         False,
         2.5,
     )
-    assert (str(config.masks), config.out) == (stored["masks"], scored[1].out.with_name("my run-finer"))
+    assert (config.dataset, config.out) == (Path(), Path("../my run-finer"))

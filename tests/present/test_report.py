@@ -32,6 +32,7 @@ return {
   page: document.documentElement.scrollWidth,
   advice: document.querySelector(".advice").offsetTop,
   picture: Math.min(...all("img").map((image) => image.width)),
+  "photo to render": all('img[alt^="Render"]')[0].y - all('img[alt^="Photo"]')[0].y,
   "number lines": Math.max(...all(".key span, td").map(lines)),
   labels: all(".chart text").map((t) => parseFloat(getComputedStyle(t).fontSize) * t.getScreenCTM().a),
 };
@@ -57,7 +58,7 @@ def test_names_stay_text(browser, scored):
     started, finished = scored
     preview = replace(finished.previews[0], name=AWKWARD, score=None)
     finished = replace(finished, previews=(preview,), history=(), added=NOWHERE, recycled=NOWHERE)
-    browser.get(write_report(replace(started, notes=(AWKWARD,)), finished, None, {"masks": AWKWARD}).as_uri())
+    browser.get(write_report(replace(started, notes=(AWKWARD,)), finished, None, {"alpha": AWKWARD}).as_uri())
     shown = AWKWARD.replace("\udcff", "\\udcff")
     assert browser.find_elements("id", "odd") == []
     assert browser.find_element("tag name", "body").text.count(shown) == 3
@@ -95,6 +96,13 @@ def test_further_scores_show_when_they_matter(scored, gain, exposure, shown):
     assert "in front of white" in page
 
 
+def test_photos_that_may_have_been_trained_on_are_not_called_held_out(scored):
+    started, finished = scored
+    finished = replace(finished, metrics={**finished.metrics, "held_out": 0})
+    page = write_report(started, finished, cap=None).read_text("utf-8").partition("<h2>The run")[0]
+    assert "mean of 5 test photos" in page and not re.search("(?i)held.out|never saw", page)
+
+
 def test_a_rate_keeps_its_colour_and_its_label_matches():
     def colors(**rates):
         chart, legend = rates_chart([Progress(step, 0.1, 5, 1, rates, None) for step in (1, 2)])
@@ -114,7 +122,7 @@ def test_it_is_readable_at_any_width(browser, tiny_run, width):
         browser.get((tiny_run / "report.html").as_uri())
         found = browser.execute_script(MEASURE)
     assert found["page"] <= width and found["advice"] < 900
-    assert found["picture"] >= 160 and found["number lines"] == 1
+    assert found["picture"] >= 160 and found["number lines"] == 1 and found["photo to render"] == 0
     assert 11 <= min(found["labels"]) <= max(found["labels"]) <= 17
 
 

@@ -1,14 +1,15 @@
 """What to try next, from a run's own figures. The thresholds are rules of thumb."""
 
-import shlex
+import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from splat_densify.present.privacy import nearby, without_paths, without_user
 from splat_densify.present.results.line import failure
-from splat_densify.suggesting import PROGRAM, script
+from splat_densify.suggesting import PROGRAM, arguments, script, unused
 from splat_densify.train.config import MAX_GAUSSIANS, TrainConfig, flag
 from splat_densify.train.config.background import background_name
 from splat_densify.train.events import Finished, Started
@@ -19,9 +20,10 @@ _OVERFIT_DB, _RISING_DB, _OUTLIER_DB = 0.5, 0.1, 3.0
 _FEW_VISITS = 20  # steps for each training photo
 _SEE_THROUGH = 0.85
 _LARGE_COUNT = 300_000
+ELSEWHERE = "PATH/TO"  # in place of folders that the report may not name
 _SIZES = ("steps", "budget", "max_size")
-_PATHS = ("model", "masks", "importance", "init")  # config.json has them in full
-_NOT_REPEATED = ("dataset", "out", "resume", "overwrite", "device", "save_every", "downscale", "tuning")
+_INPUTS = ("dataset", "model", "masks", "importance")  # The run's folder stands for them in a command.
+_NOT_REPEATED = (*_INPUTS, "out", "resume", "overwrite", "device", "save_every", "downscale", "tuning")
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Advice:
     title: str
     reason: str
     command: str
-    """It runs from any folder. Empty if there is nothing to run."""
+    """It runs in the run's folder. Empty if there is nothing to run."""
 
 
 @dataclass(frozen=True)
@@ -45,37 +47,53 @@ class Run:
     given: Mapping[str, Any]
     """The flags that the user chose."""
 
+    @property
+    def name(self) -> str:
+        return without_user(self.finished.out.resolve().name)
+
+    def public(self, text: str) -> str:
+        """`text` without the user's folders, since a report is mailed."""
+        stored = (self.config.get(name) for name in (*_INPUTS, "init"))
+        given = (value for value in self.given.values() if isinstance(value, Path))
+        known = *map(Path, filter(None, stored)), *given, self.started.dataset.root, self.finished.out
+        return without_paths(text, known)
+
+    def command(self, *words: object) -> str:
+        installed = None if shutil.which(PROGRAM) else script()
+        return arguments((installed and nearby(installed, self.finished.out.resolve())) or PROGRAM, *words)
+
     def again(self, label: str, **changes: object) -> str:
         """The command that repeats the run with `changes`, into a new folder."""
         flags = {name: self.config[name] for name in _SIZES}
         for field in fields(TrainConfig):  # A resumed run was given its flags earlier.
             stored = self.config.get(field.name, field.default)
-            if stored != field.default and (type(stored) is type(field.default) or field.name in _PATHS):
+            if stored != field.default and type(stored) is type(field.default):
                 flags[field.name] = stored
         if background := self.started.settings.background:
             flags["background"] = background_name(background)
         if focus := self.started.settings.focus:
             flags["focus"] = focus_flag(focus)
-        for name, value in self.given.items():
-            if name == "recipe" and value is not None and Path(value).is_file():  # or it is shipped
-                flags[name] = Path(value).resolve()
-            elif name not in _PATHS or name not in flags:
-                flags[name] = value
-        words = ["--out", f"{self.finished.out.resolve()}-{label}"]
+        flags |= self.given | {"init": self.config.get("init") and Path(self.config["init"])}
+        if (recipe := flags.get("recipe")) and not Path(recipe).is_file():  # It is shipped.
+            flags["recipe"] = str(recipe)
+        out = self.finished.out.resolve()
+        words: list[object] = ["--out", Path("..", unused(out.with_name(f"{self.name}-{label}")).name)]
         for name, value in (flags | changes).items():
+            if isinstance(value, Path):
+                value = nearby(value, out) or Path(ELSEWHERE, without_user(value.name))
             if name not in _NOT_REPEATED and value is not None:
                 switch = getattr(TrainConfig, name, False) is False and isinstance(value, bool)
                 if switch:
                     words += [flag(name)] * bool(value)
                 else:  # a box may begin with a minus sign
-                    words += [f"{flag(name)}={value}"] if name == "focus" else [flag(name), str(value)]
-        return _command("train", self.config["dataset"], *words)
+                    words += [f"{flag(name)}={value}"] if name == "focus" else [flag(name), value]
+        return self.command("train", ".", *words)
 
 
 def advise(run: Run) -> list[Advice]:
     """Faults come first, then ways to a better picture, then sharing. A failed run is not for sharing."""
     if run.finished.metrics.get("failed"):
-        check = _command("inspect", run.config["dataset"])
+        check = run.command("inspect", ".")
         return [
             Advice("This run failed", f"{failure(run.finished.metrics)} Check the dataset:", check),
             Advice(
@@ -93,7 +111,7 @@ def _faults(run: Run) -> Iterator[Advice]:
         yield Advice(
             "Hold out some photos",
             "No photo was scored, so nothing here says how the scene looks from a new position.",
-            run.again("scored", test_every=8),
+            run.again("scored", test_every=8, init=None),
         )
         return
     yield from _exposure(run)
@@ -107,7 +125,7 @@ def _faults(run: Run) -> Iterator[Advice]:
         )
         yield Advice(
             "Fit less closely",
-            f"Held-out PSNR ended {drop:.1f} dB below its peak, so the run has learned what is true of the "
+            f"Test PSNR ended {drop:.1f} dB below its peak, so the run has learned what is true of the "
             "training photos alone. More photos help most; otherwise give it less freedom.",
             run.again("simpler", **smaller),
         )
@@ -118,8 +136,8 @@ def _exposure(run: Run) -> Iterator[Advice]:
     worst, gap = _lowest(metrics["photos"], "psnr")
     if gap >= _OUTLIER_DB and (own_gain := _color_gain(metrics["photos"][worst])) >= gap / 2:
         reason = (
-            f"{worst} scores {gap:.1f} dB below the median, and matching its colours adds {own_gain:.1f} dB, "
-            "so its exposure or white balance differs from the others'."
+            f"{run.public(worst)} scores {gap:.1f} dB below the median, and matching its colours adds "
+            f"{own_gain:.1f} dB, so its exposure or white balance differs from the others'."
         )
         if metrics.get("exposure"):
             remedy = "Training allowed for that, so the scene is not at fault. Lock both when you capture."
@@ -146,11 +164,11 @@ def _worst_photo(run: Run) -> Iterator[Advice]:
     if gap < _OUTLIER_DB:
         return
     reason = (
-        f"{worst} scores {gap:.1f} dB below the median. If its render is hazy or has holes, take more "
-        "photos from near there. "
+        f"{run.public(worst)} scores {gap:.1f} dB below the median. If its render is hazy or has holes, "
+        "take more photos from near there. "
     )
     if metrics.get("refine_poses"):
-        command = _command("inspect", run.config["dataset"])
+        command = run.command("inspect", ".")
         yield Advice("Look at the worst photo", f"{reason}Check the dataset too:", command)
     else:
         reason += "If it is shifted or doubled, the camera poses may be off:"
@@ -190,12 +208,12 @@ def _improvements(run: Run) -> Iterator[Advice]:
 
 
 def _sharing(run: Run) -> Iterator[Advice]:
-    metrics, out = run.finished.metrics, run.finished.out.resolve()
+    metrics = run.finished.metrics
     if metrics["gaussians"] >= _LARGE_COUNT:
         yield Advice(
             "Shrink it for the web",
             f"{metrics['gaussians']:,} Gaussians are slow to load and to draw on a phone.",
-            run.again("small", init=out, budget=_LARGE_COUNT // 2, strategy="score"),
+            run.again("small", init=".", budget=_LARGE_COUNT // 2, strategy="score"),
         )
     solidity = metrics.get("solidity")
     if solidity is not None and solidity < _SEE_THROUGH:
@@ -206,7 +224,7 @@ def _sharing(run: Run) -> Iterator[Advice]:
     yield Advice(
         "Share it",
         f"One file that opens in a browser, offline too. {reason}",
-        _command("export", out, out / "scene.html", *crop),
+        run.command("export", ".", unused(run.finished.out / "shared", ".html").name, *crop),
     )
 
 
@@ -226,10 +244,6 @@ def _unfinished(run: Run) -> str:
     steps, probes = run.started.settings.steps, _probes(run)
     earlier = [psnr for step, psnr in probes.items() if step <= 0.75 * steps]
     if earlier and (rise := probes[max(probes)] - max(earlier)) >= _RISING_DB:
-        return f"Held-out PSNR still rose by {rise:.1f} dB in the last quarter of the run."
+        return f"Test PSNR still rose by {rise:.1f} dB in the last quarter of the run."
     photos = len(run.started.dataset.train)
     return f"{steps:,} steps are few for {photos:,} training photos." if steps < _FEW_VISITS * photos else ""
-
-
-def _command(*words: str | Path) -> str:
-    return shlex.join([str(script() or PROGRAM), *map(str, words)])

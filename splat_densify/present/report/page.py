@@ -26,19 +26,19 @@ def write_report(
 ) -> Path:
     """Write report.html beside the run's other files. `Run` explains the arguments."""
     config = json.loads((finished.out / "config.json").read_text(encoding="utf-8"))
-    run, title = Run(started, finished, cap, config, given or {}), finished.out.resolve().name
+    run = Run(started, finished, cap, config, given or {})
     body = tag(
         "body",
-        scores.header(title, run),
+        scores.header(run),
         *scores.what_to_try(run),
         *scores.photos(run),
         *_curves(finished, cap),
-        *_densification(started.dataset, finished),
+        *_densification(run),
         *_record(run),
     )
     path = finished.out / "report.html"
     with atomic_write(path) as file:
-        file.write(f"<!DOCTYPE html>\n{tag('html', _head(title), body, lang='en')}\n".encode())
+        file.write(f"<!DOCTYPE html>\n{tag('html', _head(run.name), body, lang='en')}\n".encode())
     return path
 
 
@@ -64,14 +64,14 @@ def _curves(finished: Finished, cap: int | None) -> Iterator[Markup]:
         _card("Learning rates", "by parameter", *charts.rates_chart(history)),
     ]
     if any(line.psnr is not None for line in history):
-        cards.insert(0, _card("PSNR", "in dB, on a few of the held-out photos", charts.psnr_chart(history)))
+        cards.insert(0, _card("PSNR", "in dB, on a few of the test photos", charts.psnr_chart(history)))
     yield tag("h2", "Training")
     yield tag("p", "By step. A step is one rendered training view.")
     yield tag("div", *cards, class_="cards")
 
 
-def _densification(dataset: Dataset, finished: Finished) -> Iterator[Markup]:
-    sections = [*_score_maps(dataset, finished), *_plans(dataset, finished)]
+def _densification(run: Run) -> Iterator[Markup]:
+    sections = [*_score_maps(run), *_plans(run.started.dataset, run.finished)]
     if sections:
         yield tag("h2", "Where the Gaussians went")
         yield tag(
@@ -83,7 +83,8 @@ def _densification(dataset: Dataset, finished: Finished) -> Iterator[Markup]:
         yield from sections
 
 
-def _score_maps(dataset: Dataset, finished: Finished) -> Iterator[Markup]:
+def _score_maps(run: Run) -> Iterator[Markup]:
+    dataset, finished = run.started.dataset, run.finished
     mapped = [
         (p, p.score, p.threshold)
         for p in finished.previews
@@ -105,7 +106,7 @@ def _score_maps(dataset: Dataset, finished: Finished) -> Iterator[Markup]:
             "Added": mark(preview.render, camera, added, palette.BLUE),
             "Recycled": mark(preview.render, camera, recycled, palette.ORANGE),
         }
-        yield row(preview.name, pictures)
+        yield row(run.public(preview.name), pictures)
 
 
 def _plans(dataset: Dataset, finished: Finished) -> Iterator[Markup]:
@@ -131,9 +132,12 @@ def _plans(dataset: Dataset, finished: Finished) -> Iterator[Markup]:
 
 def _record(run: Run) -> Iterator[Markup]:
     yield tag("h2", "The run")
-    yield tag("ul", *(tag("li", note) for note in run.started.notes))
-    for name, table in (("config.json", run.config), ("metrics.json", run.finished.metrics)):
-        rows = (tag("div", tag("dt", key), tag("dd", value)) for key, value in _flatten(table))
+    yield tag("ul", *(tag("li", run.public(note)) for note in run.started.notes))
+    for name, table in (
+        ("config.json", run.config),
+        ("metrics.json", {**run.finished.metrics, "photos": ()}),
+    ):
+        rows = (tag("div", tag("dt", key), tag("dd", run.public(value))) for key, value in _flatten(table))
         yield tag("details", tag("summary", name), tag("dl", *rows))
 
 

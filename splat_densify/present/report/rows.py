@@ -1,4 +1,4 @@
-"""Rows of pictures under column heads. On a phone the rows fold, and each picture carries its own title."""
+"""Rows of pictures under column heads. On a phone they fold into pairs, and each picture has its title."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ def row(name: str, pictures: Mapping[str, np.ndarray], *remarks: str, label: str
     )
     badge = tag("mark", label, class_=label.lower()) if label else ""
     caption = tag("figcaption", badge, tag("b", name), *(tag("span", remark) for remark in remarks))
-    return tag("figure", caption, tag("div", *cells, class_=f"row of-{len(pictures)}"))
+    return tag("figure", caption, tag("div", *cells, class_="row"))
 
 
 def _key(scale: Scale) -> Markup:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from splat_densify import __version__
 from splat_densify.data.wording import counted
-from splat_densify.present.report.advice import NOTABLE_CORRECTION_DB, Run, advise
+from splat_densify.present.privacy import without_user
+from splat_densify.present.report.advice import ELSEWHERE, NOTABLE_CORRECTION_DB, Run, advise
 from splat_densify.present.report.maps import Scale, error_map
 from splat_densify.present.report.markup import Markup, tag
 from splat_densify.present.report.rows import heads, row
@@ -13,7 +14,7 @@ from splat_densify.present.text import duration, file_size
 from splat_densify.train.config.background import background_name
 
 
-def header(title: str, run: Run) -> Markup:
+def header(run: Run) -> Markup:
     started, metrics = run.started, run.finished.metrics
     dataset, root = started.dataset, started.dataset.root.resolve()
     source = f"{root.parent.name}/{root.name}" if root.name in ("dataset", "data", "colmap") else root.name
@@ -29,12 +30,12 @@ def header(title: str, run: Run) -> Markup:
     return tag(
         "header",
         tag("p", f"splat-densify {__version__}", class_="brand"),
-        tag("h1", title),
+        tag("h1", run.name),
         tag(
             "p",
             f"Trained with --strategy {started.settings.strategy} on {len(dataset.train):,} of the "
-            f"{counted(len(dataset.cameras), 'photo')} of {source}, at up to {largest.width} by "
-            f"{largest.height} pixels, in front of {background}.",
+            f"{counted(len(dataset.cameras), 'photo')} of {without_user(source)}, at up to "
+            f"{largest.width} by {largest.height} pixels, in front of {background}.",
         ),
         tag(
             "dl",
@@ -46,9 +47,9 @@ def header(title: str, run: Run) -> Markup:
         ),
         tag(
             "p",
-            "PSNR and SSIM compare renders with photos that training never saw, and higher is better. PSNR "
-            "measures each pixel's error: 20 dB is blurry, 30 dB is close, and 3 dB more halves the squared "
-            "error. SSIM measures edges and texture, and is 1 for equal pictures.",
+            f"PSNR and SSIM compare renders with the {_kind(run)} photos, and higher is better. {_seen(run)} "
+            "PSNR measures each pixel's error: 20 dB is blurry, 30 dB is close, and 3 dB more halves the "
+            "squared error. SSIM measures edges and texture, and is 1 for equal pictures.",
         )
         if metrics["psnr"] is not None
         else "",
@@ -56,7 +57,10 @@ def header(title: str, run: Run) -> Markup:
 
 
 def what_to_try(run: Run) -> Iterator[Markup]:
+    advice = advise(run)
+    gaps = f" Fill in {ELSEWHERE} first." * any(ELSEWHERE in item.command for item in advice)
     yield tag("h2", "What to try")
+    yield tag("p", f"Run these commands in the run's folder, where this report was written.{gaps}")
     items = (
         tag(
             "li",
@@ -64,7 +68,7 @@ def what_to_try(run: Run) -> Iterator[Markup]:
             tag("p", item.reason),
             tag("code", *_unbroken(item.command)) if item.command else "",
         )
-        for item in advise(run)
+        for item in advice
     )
     yield tag("ul", *items, class_="advice")
 
@@ -78,8 +82,8 @@ def photos(run: Run) -> Iterator[Markup]:
     scale = replace(scale, low=0, high=max(1, round(scale.high)))
     ranked = sorted(scores, key=lambda name: scores[name]["psnr"])
     if ranked:
-        yield tag("h2", "Held-out photos")
-        shown = f"{len(previews)} of {len(ranked):,}, the worst first. Training never saw them."
+        yield tag("h2", f"{_kind(run).capitalize()} photos")
+        shown = f"{len(previews)} of {len(ranked):,}, the worst first. {_seen(run)}"
     else:
         yield tag("h2", "Training photos")
         total = len(run.started.dataset.train)
@@ -91,9 +95,18 @@ def photos(run: Run) -> Iterator[Markup]:
     for preview, error in zip(previews, errors, strict=True):
         pictures = {"Photo": preview.photo, "Render": preview.render, "Error": scale.paint(error)}
         remarks = f"{preview.psnr:.2f} dB", f"SSIM {preview.ssim:.4f}"
-        yield row(preview.name, pictures, *remarks, label=_place(preview.name, ranked))
+        yield row(run.public(preview.name), pictures, *remarks, label=_place(preview.name, ranked))
     if ranked:
-        yield _table(ranked, scores, {"psnr": "PSNR", **_extra_scores(run), "ssim": "SSIM"})
+        yield _table(run, ranked, {"psnr": "PSNR", **_extra_scores(run), "ssim": "SSIM"})
+
+
+def _kind(run: Run) -> str:
+    return "held-out" if run.finished.metrics["held_out"] else "test"
+
+
+def _seen(run: Run) -> str:
+    known = run.finished.metrics["held_out"]
+    return "Training never saw them." if known else "The model of --init may have been trained on them."
 
 
 def _extra_scores(run: Run) -> dict[str, str]:
@@ -112,7 +125,7 @@ def _score_tiles(run: Run) -> Iterator[tuple[str, str, str]]:
     metrics = run.finished.metrics
     if metrics["psnr"] is None:
         return
-    mean = f"mean of {metrics['held_out']:,} held out"
+    mean = f"mean of {len(metrics['photos']):,} {'held out' if metrics['held_out'] else 'test photos'}"
     notes = {
         "subject_psnr": "within the importance masks",
         "psnr_corrected": "after matching each photo's colours",
@@ -138,16 +151,14 @@ def _place(name: str, ranked: Sequence[str]) -> str:
     return places.get(ranked.index(name), "")
 
 
-def _table(
-    ranked: Sequence[str], scores: Mapping[str, Mapping[str, float]], titles: Mapping[str, str]
-) -> Markup:
+def _table(run: Run, ranked: Sequence[str], titles: Mapping[str, str]) -> Markup:
     def cell(name: str, key: str) -> Markup:
-        value = scores[name].get(key)
+        value = run.finished.metrics["photos"][name].get(key)
         return tag("td", "" if value is None else f"{value:.{4 if key == 'ssim' else 2}f}")
 
     top = tag("tr", tag("th", "Photo"), *(tag("th", title) for title in titles.values()))
-    lines = (tag("tr", tag("th", name), *(cell(name, key) for key in titles)) for name in ranked)
-    summary = tag("summary", f"All {counted(len(ranked), 'held-out photo')}, the worst first")
+    lines = (tag("tr", tag("th", run.public(name)), *(cell(name, key) for key in titles)) for name in ranked)
+    summary = tag("summary", f"All {counted(len(ranked), _kind(run) + ' photo')}, the worst first")
     return tag("details", summary, tag("table", tag("thead", top), tag("tbody", *lines)))
 
 
