@@ -187,7 +187,8 @@ class CropTool:
         pivot = self._axes @ (self._framing.target - self._origin)
         reach = np.abs(self._corners - pivot).max() * self._zoom
         away = camera.position - camera.look_at
-        scale = 1.2 * reach / np.sin(camera.fov / 2) / np.linalg.norm(away)
+        narrower = np.arctan(np.tan(camera.fov / 2) * min(camera.aspect, 1))  # the width, on a phone
+        scale = 1.2 * reach / np.sin(narrower) / np.linalg.norm(away)
         if scale > 1:
             target = camera.look_at  # Setting the position moves it too.
             camera.position, camera.look_at = target + scale * away, target

@@ -3,9 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from splat_densify.data.run_cameras import write_cameras
+from splat_densify.data.splats.ply import write_ply
+from splat_densify.data.splats.reading import read_splats
 from splat_densify.present import camera_path
+from splat_densify.present.cameras import find_cameras
 from splat_densify.present.closeup import close_up, showing_all
 from splat_densify.present.framing import frame
+from splat_densify.present.viewer import Viewer
 from tests.present.rigs import TILT, balls, orbit, shifted
 
 
@@ -37,3 +42,17 @@ def test_all_that_was_kept_just_fits_into_the_first_view(cameras, shape):
 def test_a_view_that_was_recorded_without_cameras_gives_way_to_them():
     framing = frame(showing_all(bench(), []), orbit(TILT))
     assert framing.up @ TILT[:, 2] > 0.999
+
+
+@pytest.mark.parametrize("flags", [["--crop=auto"], ["--crop=auto", "--level"], ["--crop=-9,-9,-9,9,9,9"]])
+def test_a_cropped_page_and_file_open_on_all_that_was_kept(cli, tmp_path, monkeypatch, flags):
+    pytest.importorskip("viser")
+    write_ply(tmp_path / "splats.ply", balls(np.random.default_rng(0).uniform(-1, 1, (3000, 3)), radius=0.01))
+    write_cameras(tmp_path, close_ups(), np.zeros(3))
+    views = []
+    monkeypatch.setattr(Viewer, "show", lambda viewer, splats: views.append((splats, viewer._framing)))
+    for name in "scene.html", "scene.spz":
+        assert cli("export", tmp_path, tmp_path / name, *flags)[0] == 0
+    splats = read_splats(tmp_path / "scene.spz")
+    page, file = views[0], (splats, frame(splats, find_cameras(tmp_path / "scene.spz", splats)))
+    assert 0.85 < reach(*page) < 0.93 and 0.85 < reach(*file) < 0.93
