@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from tyro.conf import arg
+from tyro.conf import Suppress, arg
 
 from splat_densify.cli.console import say
 from splat_densify.data.options import DatasetOptions
@@ -17,16 +17,21 @@ if TYPE_CHECKING:
 
 
 def run(
-    dataset: Annotated[Path, arg(metavar="DATASET")], /, options: Annotated[DatasetOptions, arg(name="")]
+    dataset: Annotated[Path, arg(metavar="DATASET")],
+    /,
+    options: Annotated[DatasetOptions, arg(name="")],
+    typed: Suppress[frozenset[str]],
 ) -> None:
     """Show what a dataset holds, what would be used and what looks wrong. It makes every check of `train`.
 
     Args:
-        dataset: A dataset's folder, the folder of its COLMAP model, or its transforms.json.
+        dataset: A dataset's folder, its COLMAP model's folder or transforms.json, or a run trained on it.
     """
     from splat_densify.data.capture.opening import open_capture
     from splat_densify.data.dataset import build_dataset
+    from splat_densify.data.run_record import dataset_of
 
+    dataset, options = dataset_of(dataset, options, typed)
     found = open_capture(dataset, options.model)
     _section("Found", _found(found))  # shown even if the photos are then refused
     loaded = build_dataset(dataset, found, options)

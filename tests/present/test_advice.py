@@ -71,6 +71,14 @@ def test_each_figure_gets_its_own_advice_with_real_flags(advice, cli, monkeypatc
     assert cli(*shlex.split(first)[1:])[0] == 0
 
 
+def test_a_run_stands_for_its_dataset_when_it_is_inspected(cli, scored, tiny_dataset):
+    assert (
+        cli("inspect", scored[1].out)[1]
+        == cli("inspect", tiny_dataset, "--test-every=2", "--max-size=48")[1]
+        != ""
+    )
+
+
 def test_a_correction_that_was_on_is_not_advised(advice):
     assert list(advice(psnr_corrected=28, exposure=True)) == ["Share it"]
 
@@ -126,7 +134,7 @@ def test_a_command_repeats_the_run_but_for_its_change(advice, cli, monkeypatch):
     given = {"resume": True, "opacity_head": False, "alpha": 2.5, "budget": 500}
     command = advice(peak_gaussians=500, stored=stored, given=given)["Allow more Gaussians"]
     seen = []
-    monkeypatch.setattr(train, "run", wraps(train.run)(lambda config, *_, **__: seen.append(config)))
+    monkeypatch.setattr(train, "run", wraps(train.run)(lambda flags, *_, **__: seen.append(flags)))
     assert cli(*shlex.split(command)[1:])[0] == 0
     (config,) = seen
     assert (config.budget, config.steps, config.test_every, config.sh_keep) == (1000, 1000, 2, 0.25)
