@@ -86,7 +86,7 @@ class Settings(MethodFlags):  # type: ignore[misc]
     def from_dict(cls, values: Mapping[str, Any]) -> "Settings":
         """The inverse of `asdict`. A missing number is an error, never today's default."""
         tuning = Tuning(**{f.name: values["tuning"][f.name] for f in fields(Tuning)})
-        return cls(**{f.name: values[f.name] for f in fields(cls)} | {"tuning": tuning})
+        return cls(tuning=tuning, **{f.name: values[f.name] for f in fields(cls) if f.name != "tuning"})
 
 
 class _Capacity(NamedTuple):

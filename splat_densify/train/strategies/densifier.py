@@ -71,7 +71,9 @@ class Densifier:
 class ScoreDensifier(Densifier):
     def __post_init__(self) -> None:
         super().__post_init__()
-        settings = self.settings
+        settings, options = self.settings, self.settings.score_options
+        if self.focus is not None:
+            options["score"] = self.focus
         self.strategy = ScoreStrategy(
             budget=settings.budget,
             backdrop=settings.tuning.backdrop,
@@ -79,7 +81,7 @@ class ScoreDensifier(Densifier):
             trained=settings.init is not None,
             spatial_order=settings.tuning.skip_unseen,
             ranks="replicated" if self.ranks.count > 1 else "independent",
-            **settings.score_options | ({} if self.focus is None else {"score": self.focus}),
+            **options,
             **settings.method.strategy_fields(),
             **self._threshold_fields(),
             **settings.strategy_fields,
