@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from tyro.conf import Positional, Suppress, arg
 
@@ -37,7 +37,7 @@ class LiveView(Address):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Flags(TrainConfig):
+class _Flags(TrainConfig):  # type: ignore[misc]
     """Train Gaussians on a COLMAP dataset."""
 
     dataset: Annotated[Positional[Path | None], arg(metavar="DATASET", help_behavior_hint="")] = None  # type: ignore[assignment]
@@ -55,8 +55,9 @@ def run(
     Args:
         tensorboard: Log the curves and a few renders into --out. Needs the `tensorboard` extra.
     """
-    values = vars(flags) | {"dataset": flags.dataset or _dataset_of_run(flags)}
-    config = TrainConfig(**values | {"explicit": typed & set(values)})
+    values: dict[str, Any] = vars(flags) | {"dataset": flags.dataset or _dataset_of_run(flags)}
+    values["explicit"] = typed & set(values)
+    config = TrainConfig(**values)
     config.completed()  # Refuse a bad value now, not after the seconds that torch takes to load.
     if not viewer.view and (idle := sorted(typed & {"host", "port"})):
         raise InputError(

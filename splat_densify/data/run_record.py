@@ -46,7 +46,9 @@ class RunRecord:
     def options(self, dataset: Path, options: _Options, given: Collection[str]) -> _Options:
         """`options`, with the run's value in each field that `given` does not name."""
         names = [f.name for f in fields(DatasetOptions) if f.name not in given and f.name in self.config]
-        values = {n: self._place(n, dataset) if n in FOLDERS else self.config[n] for n in names}
+        values: dict[str, Any] = {
+            n: self._place(n, dataset) if n in FOLDERS else self.config[n] for n in names
+        }
         return replace(options, **values)
 
     def held_out(self) -> frozenset[str] | None:

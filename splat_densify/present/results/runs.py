@@ -30,7 +30,10 @@ _METRICS: _Fields = _SCORES | {
     "train_seconds": _NUMBER,
     "compile_seconds": (*_NUMBER, _ABSENT),
 }
-_PARTS = ("config.json", "metrics.json", "splats.ply", "checkpoint.pt", "report.html", "log.jsonl")
+_PARTS = (
+    *("config.json", "metrics.json", "cameras.json"),
+    *("splats.ply", "checkpoint.pt", "report.html", "log.jsonl"),
+)
 
 
 @dataclass(frozen=True, eq=False)
