@@ -143,7 +143,7 @@ def pair(tiny, tmp_path_factory):
     return folder, on_two_ranks(everything, tiny, folder)
 
 
-def assert_close(ours, theirs, case):
+def assert_close(ours, theirs, case=None):
     """A sum of two gradients does not depend on their order, so only the strategy's sums round otherwise.
 
     A pool's sum of eight does, and it rounds every gradient.
