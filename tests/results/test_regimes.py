@@ -1,13 +1,18 @@
 """The benchmark of the four regimes: its cases, what it keeps, and the count of its steered rival."""
 
+import json
 import sys
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from splat_densify.data.demo import write_demo_dataset
 from splat_densify.errors import InputError
+from splat_densify.train.config import TrainConfig
+from splat_densify.train.run import train
 
 
 @pytest.fixture
@@ -81,3 +86,49 @@ def test_rivals_are_tuned_alike_in_the_published_protocol_and_in_its_scale_model
     (published,) = cases.published_protocol(["garden"])
     model = next(case for case in cases.all_cases() if case.length == published.length)
     assert flags_of(contender, published.flags)["tuning"] == flags_of(contender, model.flags)["tuning"]
+
+
+SHIPPED_COLOUR = 200, 40, 90
+
+
+def write_published(scene, factor):
+    """As Mip-NeRF 360 ships: images/ and a reduced copy. This copy is plain, and a pixel larger than ours."""
+    write_demo_dataset(scene, size=12 * factor, views=9)
+    (scene / f"images_{factor}").mkdir()
+    for photo in (scene / "images").iterdir():
+        Image.new("RGB", (13, 10), SHIPPED_COLOUR).save(scene / f"images_{factor}" / photo.name)
+    return scene
+
+
+@pytest.mark.parametrize(("scene", "factor"), [("garden", 4), ("room", 2)])
+def test_the_published_protocol_trains_and_scores_on_the_shipped_photos(part, tmp_path, scene, factor):
+    write_published(tmp_path / scene, factor)
+    (case,) = part("cases").published_protocol([scene])
+    bench = part("training").Bench(
+        part("datasets").dataset_folder(case.dataset, tmp_path, tmp_path / "made"), "cpu"
+    )
+    trainer, _ = bench.run(case.flags | {"steps": 2, "budget": 50}, part("training").Trainer)
+    for dataset in trainer.dataset, bench.at_size(trainer.settings.max_size):  # the second is what is scored
+        for index in *dataset.train, *dataset.test:
+            assert np.array_equal(dataset.photo(index).rgb, np.full((10, 13, 3), SHIPPED_COLOUR))
+
+
+def test_the_published_protocol_refuses_a_scene_without_the_shipped_photos(part, tmp_path):
+    write_published(tmp_path / "garden", 2)
+    (case,) = part("cases").published_protocol(["garden"])
+    with pytest.raises(InputError, match="images_4"):
+        part("datasets").dataset_folder(case.dataset, tmp_path, tmp_path / "made")
+
+
+@pytest.mark.parametrize(("recipe", "factor"), [("mipnerf360-outdoor", 4), ("mipnerf360-indoor", 2)])
+def test_a_recipe_of_the_protocol_reads_the_shipped_photos_and_resumes(tmp_path, recipe, factor):
+    """A background is found only in those, which are plain."""
+    scene, out = write_published(tmp_path / "scene", factor), tmp_path / "run"
+    flags = {"dataset": scene, "out": out, "recipe": Path(recipe), "steps": 4, "budget": 50, "device": "cpu"}
+    events = train(TrainConfig(**flags, save_every=2))
+    next(event for event in events if event.step > 2)
+    events.close()
+    *_, finished = train(TrainConfig(**flags, resume=True))
+    config = json.loads((out / "config.json").read_text())
+    assert (config["images"], config["max_size"]) == (f"images_{factor}", 13)
+    assert (tuple(config["background"]), finished.metrics["steps"]) == (SHIPPED_COLOUR, 4)
