@@ -29,7 +29,7 @@ _HOST: Flags = {
             "coarse_until": 0.0,
             "spread_views": False,
         },
-        **{"refine_start": 1 / 60, "refine_every": 1 / 300, "prune_opacity": 0.005},
+        **{"refine_start": 1 / 60, "refine_every": 1 / 300, "prune_opacity": 0.005, "pooled_views": 1},
     },
 }
 _DEFAULT_PRESET: Flags = {
