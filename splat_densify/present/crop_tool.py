@@ -145,7 +145,7 @@ class CropTool:
                 self._fault.content = _FAULT.format(error)  # None of the typed text is in it.
                 return
             self._use_coordinates(level)
-            self._level.value, self._before_turning = level, None
+            self._level.value, self._before_turning = level, None  # type: ignore[misc]  # as in `_retype`
             if box is None:
                 self._find_box()
             else:

@@ -73,7 +73,7 @@ class Run:
             flags["background"] = background_name(background)
         if focus := self.started.settings.focus:
             flags["focus"] = focus_flag(focus)
-        flags |= self.given | {"init": self.config.get("init") and Path(self.config["init"])}
+        flags |= {**self.given, "init": self.config.get("init") and Path(self.config["init"])}
         if (recipe := flags.get("recipe")) and not Path(recipe).is_file():  # It is shipped.
             flags["recipe"] = str(recipe)
         out = self.finished.out.resolve()
