@@ -22,7 +22,7 @@ class FoldedHead:
 
     def __init__(self, method: Blueprint, opacities: Optimizer) -> None:
         logits = opacities.param_groups[0]["params"][0]
-        self.module = ScalarScale(method.tuning.head_start).to(logits)
+        self.module = ScalarScale(method.tuning.head_start).to(logits.device, logits.dtype)
         self.optimizer = method.build_optimizer("head", {"head": self.module.scale}, method.rate("head", 1.0))
         self._unfolded: Tensor | None = None
         self._by_hook = False
