@@ -144,8 +144,7 @@ def test_nothing_is_called_held_out_after_a_file_of_unknown_origin(
     continued = cli("train", tiny_dataset, "--init", file, "--out", tmp_path / "run", *QUICK)
     for status, out, _ in evaluated, continued, cli("eval", tmp_path / "run"):
         assert (status, "PSNR" in out) == (0, True)
-        said = "".join(line for line in out.splitlines() if not line.startswith("step "))
-        assert "held out" not in said.replace(str(tmp_path), "").lower().replace("-", " ")
+        assert "held out" not in out.replace(str(tmp_path), "").lower().replace("-", " ")
     assert scores(file, tiny_dataset)["held_out"] == read(tmp_path / "run/metrics.json")["held_out"] == 0
     assert "may have been trained on" in cli("compare", tmp_path / "run")[1]
 
