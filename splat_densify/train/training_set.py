@@ -1,6 +1,7 @@
 """A dataset for a loop of one's own: the trainer's views, start, scores and PLY, without its loop."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from splat_densify.data.dataset import Dataset
+from splat_densify.data.run_record import split_mark
+from splat_densify.data.splats import Splats
 from splat_densify.data.splats.ply import write_ply
 from splat_densify.errors import InputError
 from splat_densify.train.config import TrainConfig
@@ -69,8 +72,14 @@ class TrainingSet:
 
     def evaluate(self, params: Mapping[str, Tensor]) -> dict[str, Any]:
         """The scores on the held-out photos, as `splat-densify eval` gives them for the saved file."""
-        return evaluate(to_splats(params, self.frame), self.dataset, self.device)
+        return evaluate(self._splats(params), self.dataset, self.device)
 
     def save_ply(self, params: Mapping[str, Tensor], path: Path | str) -> None:
-        """Write the visible Gaussians in the dataset's coordinates. `params["opacities"]` holds logits."""
-        write_ply(Path(path), to_splats(params, self.frame))
+        """Write the visible Gaussians in the dataset's coordinates. `params["opacities"]` holds logits.
+
+        The file records which photos `view` never gave, so that `eval` and `compare` know them as held out.
+        """
+        write_ply(Path(path), self._splats(params))
+
+    def _splats(self, params: Mapping[str, Tensor]) -> Splats:
+        return replace(to_splats(params, self.frame), split=split_mark(self.dataset))

@@ -41,4 +41,6 @@ def test_the_file_lies_in_the_datasets_frame_and_scores_as_the_tensors_do(tiny, 
     splats = read_ply(tmp_path / "start.ply")
     distances = np.linalg.norm((splats.means + splats.offset)[:, None] - dataset.points, axis=2).min(1)
     assert np.median(distances) < 1e-3
-    assert evaluate(splats, dataset)["photos"] == data.evaluate(params)["photos"] != {}
+    scores = evaluate(splats, dataset)
+    assert scores["photos"] == data.evaluate(params)["photos"]
+    assert scores["held_out"] == 2
