@@ -101,7 +101,8 @@ def test_training_thins_the_start_and_ends_on_the_budget(trained):
 def test_the_result_is_evaluated_and_exported(trained, tmp_path):
     run, _ = trained
     command("ns-eval", "--load-config", run / "config.yml", "--output-path", tmp_path / "scores.json")
-    assert json.loads((tmp_path / "scores.json").read_text())["results"]["psnr"] > 15
+    # Two seeds give 17.6 and 17.9 dB. At gsplat's rates, as if `attach` had done nothing, it is 15.3.
+    assert json.loads((tmp_path / "scores.json").read_text())["results"]["psnr"] > 17
     command("ns-export", "gaussian-splat", "--load-config", run / "config.yml", "--output-dir", tmp_path)
     logits = gaussians(run, "opacities")[:, 0]
     visible = logits[logits.sigmoid() >= 1 / 255].numpy()
@@ -133,7 +134,7 @@ def test_other_settings_are_flags(data):
     model = "score error, sh-degree 0, stop-split-at 11, tuning scales_rate 0, camera-optimizer.mode SO3xR3"
     flags = " ".join(f"--pipeline.model.{flag}" for flag in model.split(", "))
     run, said = train(data, "flags", f"{flags} --max-num-iterations 14")
-    result = torch.load(checkpoint(run, 13), weights_only=False)  # nerfstudio's schedulers hold NumPy numbers
+    result = saved(run, 13)
     assert said.count("GSs added") == 2
     assert len(result["pipeline"]["_model.gauss_params.means"]) == BUDGET
     assert result["pipeline"]["_model._extra_state"]["score_sums"] is not None
