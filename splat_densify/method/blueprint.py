@@ -81,7 +81,7 @@ class Blueprint:
     @property
     def rounds(self) -> Rounds:
         """`stop` is delayed if need be, so that even a very short run has one round."""
-        start = int(self.tuning.refine_start * self.updates)
+        start = int(self.tuning.refine_start * self.updates) if self.updates > 1 else -1
         rounds = Rounds(start, self.update_at(self.tuning.refine_stop), self._every)
         return rounds._replace(stop=max(rounds.stop, rounds.first + 1))
 

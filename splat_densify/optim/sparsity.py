@@ -24,8 +24,6 @@ class SHSparsity:
         self.active = False
         self._optimizer = optimizer
         self._supports: list[Tensor] = []
-        optimizer.register_step_pre_hook(self._note_support)
-        optimizer.register_step_post_hook(self._restore_zeros)
 
     def threshold(self) -> None:
         """Zero all but the `round(keep * size)` largest magnitudes. Values that tie at the cut all go."""
@@ -33,13 +31,22 @@ class SHSparsity:
             if dropped := values.numel() - round(self.keep * values.numel()):
                 sizes = values.abs()
                 values.masked_fill_(sizes <= sizes.flatten().kthvalue(dropped).values, 0)
-        self.active = True
+        self._activate()
 
     def state_dict(self) -> dict[str, Any]:
         return {"keep": self.keep, "active": self.active}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict["active"]:
+            self._activate()
         self.keep, self.active = state_dict["keep"], state_dict["active"]
+
+    def _activate(self) -> None:
+        """Not before, since a hook on its step keeps an optimiser out of the engine's fused step."""
+        if self._note_support not in self._optimizer._optimizer_step_pre_hooks.values():
+            self._optimizer.register_step_pre_hook(self._note_support)
+            self._optimizer.register_step_post_hook(self._restore_zeros)
+        self.active = True
 
     def _values(self) -> list[Tensor]:
         """Looked up each time, because densification replaces the parameters."""

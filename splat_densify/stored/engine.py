@@ -33,11 +33,8 @@ def upgrade_optimizer(saved: dict[str, Any], name: str, extent: float) -> dict[s
         rates = {"by_hand": 1.0, "written": group["lr"], "unlowered": group["lr"]}
         ours = ours | {"done": ours["schedule"]["last_epoch"], "extent": extent, "rates": rates}
     if number < 3:
-        written = ours["rates"]["written"]
-        writes = [] if group["lr"] == written else [(written, group["lr"])]
         waiting = any("pooled_gradient" in state for state in states.values())
-        rates = ours["rates"] | {"written": group["lr"], "writes": writes}
-        ours = ours | {"waiting": int(waiting), "moves": 1, "rates": rates}
+        ours = ours | {"waiting": int(waiting), "moves": 1}
     return {"state": states, "param_groups": [group], "method": ours}
 
 

@@ -256,4 +256,5 @@ class Trainer:
         self._learning.load_state_dict(saved["parts"])
         self.densifier.load_state_dict(saved["densifier"])
         if self._is_sparse:
-            SHSparsity(self.optimizers["shN"], self.settings.sh_keep).active = True
+            sparsity = SHSparsity(self.optimizers["shN"], self.settings.sh_keep)
+            sparsity.load_state_dict(sparsity.state_dict() | {"active": True})

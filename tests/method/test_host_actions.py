@@ -75,6 +75,10 @@ SCHEDULERS = {
     "exponential": lambda optimizer: lr_scheduler.ExponentialLR(optimizer, 0.9),
     "one cycle": lambda optimizer: lr_scheduler.OneCycleLR(optimizer, 1.0, 41),
     "lambda": lambda optimizer: lr_scheduler.LambdaLR(optimizer, lambda step: step * 0.99**step),
+    "cyclic": lambda optimizer: lr_scheduler.CyclicLR(optimizer, 1e-7, 1e-2, 9, cycle_momentum=False),
+    "warm-up": lambda optimizer: lr_scheduler.SequentialLR(
+        optimizer, [lr_scheduler.LinearLR(optimizer, 0.01), lr_scheduler.ExponentialLR(optimizer, 0.9)], [5]
+    ),
 }
 
 
@@ -145,6 +149,43 @@ def test_an_optimiser_that_is_never_stepped_holds_up_no_other():
     after, _ = loop.train(1), plain.train(1)
     assert torch.equal(before["quats"], after["quats"])
     torch.testing.assert_close(after["scales"], plain.params["scales"])
+
+
+def test_a_backward_pass_for_the_shapes_and_one_for_the_colours_make_one_update():
+    loop = Loop()
+    for step in range(6):
+        before = snapshot(loop.model)
+        for names in ("means", "scales", "quats", "opacities"), ("sh0", "shN"):
+            for name in names:
+                loop.params[name].grad = torch.randn_like(loop.params[name])
+            for name in names:
+                loop.optimizers[name].step()
+                loop.optimizers[name].zero_grad()
+        assert not any(torch.equal(before[name], loop.params[name]) for name in loop.optimizers)
+        assert loop.optimizers["sh0"].state_dict()["method"]["done"] == step + 1
+
+
+def test_an_update_without_gradients_leaves_waiting_rows_their_due():
+    """A host that calls the strategy before its optimisers makes one after each round."""
+
+    def logits(skip_unseen):
+        loop = Loop(1000, tuning={"skip_unseen": skip_unseen, "head_rate": 0, "decay": 1})
+        for shown in 1.0, 0.0, 0.0, None, 1.0:
+            for name in loop.optimizers:
+                loop.params[name].grad = None if shown is None else torch.full_like(loop.params[name], shown)
+            for optimizer in loop.optimizers.values():
+                optimizer.step()
+        return loop.params["opacities"]
+
+    torch.testing.assert_close(logits(True), logits(False), atol=1e-4, rtol=1e-4)
+
+
+def test_adam_follows_the_gradient_of_a_transposed_parameter():
+    loop = Loop(optimizer="adam")
+    loop.params["shN"] = torch.nn.Parameter(torch.zeros(40, 3, 3).transpose(1, 2))
+    loop.params["shN"].grad = torch.randn_like(loop.params["shN"])
+    loop.optimizers["shN"].step()
+    assert torch.equal(loop.params["shN"].sign(), -loop.params["shN"].grad.sign())
 
 
 def test_nerfstudios_names_and_shapes_get_the_same_fused_step():

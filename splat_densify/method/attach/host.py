@@ -3,8 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -42,6 +41,17 @@ class _Renamed(Mapping[str, Tensor]):
         return len(self.theirs)
 
 
+@dataclass
+class _Turn:
+    """The `step()` calls of one update. It ends when the strategy is called, or an optimiser steps again."""
+
+    usual: set[str]  # the optimisers that the last one stepped
+    stepped: set[str] = field(default_factory=set)
+    awaited: set[str] | None = None  # while handed-over gradients wait for those of others
+    made: bool = False  # whether the engine has counted this update
+    ended: bool = False
+
+
 class Host:
     """Puts an engine's optimisers in the place of a host's. They keep this object alive.
 
@@ -59,10 +69,12 @@ class Host:
             and (group := holding_group(optimizers.get(theirs), params[theirs]))
         }
         self._engine = engine = Engine(method, self._params, extent, other_rates=other_rates)
-        self._clock, self._rates = Clock(), {name: Rates() for name in engine.optimizers}
+        self._clock, self._rates = (
+            Clock(),
+            {name: Rates(written=engine.rate(name)) for name in engine.optimizers},
+        )
         self._live = {name: self._params[name] for name in engine.optimizers}  # at the last look
-        self._stepped = set(engine.optimizers)  # in the latest update
-        self._awaited: set[str] | None = None  # None between updates
+        self._turn = _Turn(set(engine.optimizers))
         self._fixed: dict[str, dict[str, Any]] = {}
         for name, optimizer in engine.optimizers.items():
             optimizers[self._params.theirs[name]] = optimizer
@@ -92,44 +104,53 @@ class Host:
     def _watch(self, name: str) -> None:
         groups, rates = self._engine.optimizers[name].param_groups, self._rates[name]
         groups[0] = WatchedGroup(groups[0], rates)
-        if not rates.writes:  # otherwise a loaded state has some left to take in
-            self._engine.factors[name] = float(groups[0]["rate_factor"]) * rates.by_hand
-            self._engine.write_rates([name])
-            rates.follow(groups[0])
+        rates.full = self._engine.rate(name) * float(groups[0]["rate_factor"])
+        self._engine.factors[name] = rates.factor(groups[0])
+        self._engine.write_rates([name])
+        rates.follow(groups[0], self._engine.rate(name))
 
     @torch.no_grad()
     def _step(self, name: str) -> None:
         optimizers = self._engine.optimizers
         self._adopt(name)
         gradient = param_of(optimizers[name]).grad
-        if name in self._stepped or (self._awaited is None and gradient is not None):
+        if self._turn.ended or name in self._turn.stepped:
             self._update({})
+            self._turn = _Turn(self._turn.stepped or self._turn.usual)
+        turn = self._turn
+        if turn.awaited is None and (gradient is not None or not turn.made):
             for other in optimizers:
                 self._adopt(other)
-            self._stepped = set()
-            self._awaited = {key for key, each in optimizers.items() if param_of(each).grad is not None}
+            due = turn.usual - turn.stepped
+            turn.awaited = {other for other in due if param_of(optimizers[other]).grad is not None}
         self._check_rows(name)
-        self._stepped.add(name)
-        if self._awaited is not None:
-            self._awaited.discard(name)
+        turn.stepped.add(name)
+        if turn.awaited is not None:
+            turn.awaited.discard(name)
             given = {} if gradient is None else {name: gradient}
-            if self._awaited:
+            if turn.awaited:
                 self._engine.pool.add(given)
             else:
                 self._update(given)
 
     def _update(self, gradients: Mapping[str, Tensor]) -> None:
-        """Make the update that the host has begun, if there is one."""
-        if self._awaited is not None:
-            self._awaited = None
+        """Make the update that the host has begun, if there is one. A second backward pass only amends it."""
+        engine, turn = self._engine, self._turn
+        if turn.awaited is None:
+            return
+        act, turn.awaited, turn.made = engine.amend if turn.made else engine.update, None, True
+        try:
             with self._engines_turn():
-                self._engine.update(gradients)
+                act(gradients)
+        except InputError:
+            engine.pool.discard()
+            raise
 
     @torch.no_grad()
     def _follow_step(self, step: int) -> None:
         """The strategy calls this after the backward pass of each of the host's steps."""
         self._update({})
-        engine = self._engine
+        engine, self._turn.ended = self._engine, True
         if (due := self._clock.due(step, engine.done)) > engine.done:
             with self._engines_turn():
                 engine.advance(due)
@@ -142,7 +163,7 @@ class Host:
             self._adopt(name)
             self._check_rows(name)
             group = optimizer.param_groups[0]
-            engine.factors[name] = self._rates[name].factor(group["name"], group, engine.rate(name))
+            engine.factors[name] = self._rates[name].factor(group)
             group.update(self._fixed[name])
             average.forget_changed_rows(rows_of(optimizer), param_of(optimizer))
         engine.write_rates()
@@ -150,7 +171,7 @@ class Host:
             yield
         finally:
             for name, optimizer in engine.optimizers.items():
-                self._rates[name].follow(optimizer.param_groups[0])
+                self._rates[name].follow(optimizer.param_groups[0], engine.rate(name))
                 average.mark_rows(rows_of(optimizer), param_of(optimizer))
         window = engine.window
         if window.start <= before < window.end - 1 <= engine.done and all(
@@ -209,8 +230,8 @@ class Host:
         saved = upgrade_optimizer(saved, theirs, engine.extent)
         self._adopt(name)
         engine.load_state_dict(saved["method"])
-        self._rates[name], self._clock = Rates(**deepcopy(saved["method"]["rates"])), Clock()
-        self._stepped, self._awaited = set(engine.optimizers), None
+        self._rates[name], self._clock = Rates(**saved["method"]["rates"]), Clock()
+        self._turn = _Turn(set(engine.optimizers))
         group = engine.optimizers[name].param_groups[0]
         kept = {key: group[key] for key in group.keys() & {"initial_lr", "name"}}
         return saved | {"param_groups": [kept | saved["param_groups"][0]]}

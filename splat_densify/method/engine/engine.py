@@ -79,13 +79,20 @@ class Engine:
         """
         self.pool.count += 1
         if moves := self.method.moves(self.done + 1):
-            sums = self.pool.with_last(gradients)
-            used = {name: sums[name] for name in sums if name not in without and not self.is_idle(name)}
-            self._move(used, weight)
+            self._move(gradients, weight, without)
         else:
             self.pool.add(gradients)
         self.advance(self.done + 1)
         return moves
+
+    @torch.no_grad()
+    def amend(self, gradients: Mapping[str, Tensor]) -> None:
+        """Use more gradients as a part of the last update."""
+        if self.pool.count:
+            self.pool.add(gradients)
+        else:
+            self.pool.count = 1
+            self._move(gradients)
 
     @torch.no_grad()
     def advance(self, done: int) -> None:
@@ -125,8 +132,9 @@ class Engine:
         if self.head is not None and "head" in saved:
             self.head.load_state_dict(saved)
 
-    def _move(self, gradients: dict[str, Tensor], weight: float) -> None:
-        method, pool, seen = self.method, self.pool, self.pool.seen
+    def _move(self, last: Mapping[str, Tensor], weight: float = 1.0, without: Collection[str] = ()) -> None:
+        method, pool, seen, sums = self.method, self.pool, self.pool.seen, self.pool.with_last(last)
+        gradients = {name: sums[name] for name in sums if name not in without and not self.is_idle(name)}
         # A round reads every row, and so does a host that saves after one of the last two updates.
         everyone = method.rounds.due(self.done) or self.done + 2 >= method.updates
         fused, kept = self.skips_unseen and self._fused.serves(gradients), False
@@ -138,13 +146,12 @@ class Engine:
                 if fused:
                     lag = method.pool_size(self.done + 1) / pool.count
                     self._fused.move(gradients, seen, weight * share, everyone, lag)
-                    rest = {name: grad for name, grad in gradients.items() if name not in NAMES}
-                else:
+                    gradients = {name: grad for name, grad in gradients.items() if name not in NAMES}
+                elif gradients:
                     self._fused.forget()
                     pool.make_whole()
-                    rest = gradients
-                if rest:
-                    step_each(self.optimizers, rest, weight * share)
+                if gradients:
+                    step_each(self.optimizers, gradients, weight * share)
             if seen is not None and not everyone:
                 pool.sums["opacities"].zero_()  # the head reads all of its rows
                 if not fused:

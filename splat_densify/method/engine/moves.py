@@ -26,6 +26,8 @@ def step_each(optimizers: Mapping[str, Optimizer], gradients: Mapping[str, Tenso
     try:
         for name, param in params.items():
             gradient = gradients.get(name)
+            if gradient is not None and not param.is_contiguous():  # fused Adam assumes equal strides
+                gradient = torch.empty_like(param).copy_(gradient)
             param.grad = gradient if gradient is None or weight == 1 else gradient * weight
         for name, optimizer in optimizers.items():
             if name in gradients:
