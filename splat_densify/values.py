@@ -102,7 +102,7 @@ def typed(value: Any, hint: Any, what: str) -> Any:
         return bool(value)
     if isinstance(value, Real) and not isinstance(value, bool):
         if int in parts and (isinstance(value, Integral) or float(value).is_integer()):
-            return _in_range(int(value), parts, what)
+            return _in_range(int(value), parts, what)  # type: ignore[call-overload]
         if float in parts:
             return _in_range(float(value), parts, what)
     expected = next((_WORDS[kind] for kind in _WORDS if kind in parts), f"one of {', '.join(choices)}")

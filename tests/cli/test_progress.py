@@ -38,10 +38,7 @@ def test_a_pipe_gets_ten_plain_lines(capsys, monkeypatch):
             display.progress(status)
     lines = capsys.readouterr().out.split("\n")[:-1]
     assert len(lines) == 10
-    assert (
-        lines[0]
-        == "step   200/2,000  loss 0.0500  Gaussians 12,345/40,000  test PSNR 30.00 dB  18 s left"
-    )
+    assert lines[0] == "step   200/2,000  loss 0.0500  Gaussians 12,345/40,000  test PSNR 30.00 dB  18 s left"
 
 
 @pytest.mark.parametrize("columns", [80, 44])
