@@ -99,7 +99,7 @@ class Engine:
         """Go on as if the updates up to `done` had been made, and had changed nothing."""
         before, self.done = self.done, done
         for name, optimizer in self.optimizers.items():
-            if self.is_idle(name) or done <= self.window.start:
+            if done <= self.window.start or self.is_idle(name):
                 average.forget(rows_of(optimizer))
             else:
                 average.advance(rows_of(optimizer), param_of(optimizer), self.window, before, done)
@@ -153,7 +153,7 @@ class Engine:
                 if gradients:
                     step_each(self.optimizers, gradients, weight * share)
             if seen is not None and not everyone:
-                pool.sums["opacities"].zero_()  # the head reads all of its rows
+                sums["opacities"].zero_()  # the head reads all of its rows
                 if not fused:
                     seen.zero_()
                 kept = True

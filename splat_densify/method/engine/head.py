@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from splat_densify.method.blueprint import Blueprint
-from splat_densify.optim import ScalarScale
+from splat_densify.optim import RMSprop, ScalarScale
+from splat_densify.optim.rmsprop.plain import dense_step
 
 
 class FoldedHead:
@@ -23,7 +24,8 @@ class FoldedHead:
     def __init__(self, method: Blueprint, opacities: Optimizer) -> None:
         logits = opacities.param_groups[0]["params"][0]
         self.module = ScalarScale(method.tuning.head_start).to(logits.device, logits.dtype)
-        self.optimizer = method.build_optimizer("head", {"head": self.module.scale}, method.rate("head", 1.0))
+        self._scale = self.module.scale
+        self.optimizer = method.build_optimizer("head", {"head": self._scale}, method.rate("head", 1.0))
         self._unfolded: Tensor | None = None
         self._by_hook = False
         opacities.register_step_pre_hook(self._before_step)
@@ -31,17 +33,22 @@ class FoldedHead:
 
     def unfold(self, logits: Tensor, gradient: Tensor, weight: float = 1.0) -> Tensor:
         """Step the head by `weight` times `gradient`, and return the gradient of the unfolded logits."""
-        scale = self.module.scale
+        scale, optimizer = self._scale, self.optimizer
         self._unfolded = logits.detach().div_(scale)
         pull = torch.dot(self._unfolded.reshape(-1), gradient.reshape(-1)).nan_to_num_(0.0, 0.0, 0.0)
-        gradient, scale.grad = gradient * scale, pull if weight == 1 else pull.mul_(weight)
-        self.optimizer.step()
+        gradient, pull = gradient * scale, pull if weight == 1 else pull.mul_(weight)
+        if isinstance(optimizer, RMSprop):  # torch's wrapper around `step` takes longer than the step
+            group = optimizer.param_groups[0]
+            dense_step(scale.detach(), pull, optimizer.state_of(scale, group), group)
+        else:
+            scale.grad = pull
+            optimizer.step()
         return gradient
 
     def fold(self) -> None:
         """It does nothing if the logits are folded already."""
         if self._unfolded is not None:
-            self._unfolded.mul_(self.module.scale)
+            self._unfolded.mul_(self._scale)
         self._unfolded, self._by_hook = None, False
 
     def state_dict(self) -> dict[str, Any]:

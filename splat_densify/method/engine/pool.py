@@ -63,6 +63,8 @@ class Pool:
     def with_last(self, gradients: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The sums after `add(gradients)`, without a copy of a gradient that is all of its sum."""
         sums = self.sums
+        if not gradients:
+            return sums
         alone = {name: grad for name, grad in gradients.items() if name not in sums and not grad.is_sparse}
         self.add({name: grad for name, grad in gradients.items() if name not in alone})
         return self.sums | {name: grad.detach().contiguous() for name, grad in alone.items()}

@@ -5,6 +5,7 @@ of that depends only on the number of updates that have passed, so the row can w
 """
 
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -16,9 +17,14 @@ from splat_densify.optim.rmsprop.rules import Group, State
 
 NAMES = "means", "scales", "quats", "opacities", "sh0", "shN"  # in the order in which they step
 _SQUEEZED = {"opacities": (), "sh0": (1, 3)}
-_ABSENT = dict.fromkeys(("quats", "opacities"), ("max_step",)) | dict.fromkeys(
-    NAMES[4:], ("max_step", "drift")
-)
+_SHARED, _ABSENT = ("alpha", "eps", "warmup"), ("momentum", "centered", "weight_decay")
+_DRIFTING = itemgetter(*_SHARED, "drift", "drift_alpha")
+# For each parameter, the options that the kernels take from "means", and those that they lack.
+_OPTIONS = {
+    **dict.fromkeys(("means", "scales"), (_DRIFTING, itemgetter(*_ABSENT))),
+    **dict.fromkeys(("quats", "opacities"), (_DRIFTING, itemgetter(*_ABSENT, "max_step"))),
+    **dict.fromkeys(("sh0", "shN"), (itemgetter(*_SHARED), itemgetter(*_ABSENT, "max_step", "drift"))),
+}
 
 
 class Part(NamedTuple):
@@ -80,10 +86,8 @@ def serves(optimizers: Mapping[str, Any]) -> bool:
     groups = {name: optimizer.param_groups[0] for name, optimizer in optimizers.items()}
     params, first = {name: group["params"][0] for name, group in groups.items()}, groups["means"]
     for name, group in groups.items():
-        drifts = name in NAMES[:4]
-        shared = ("alpha", "eps", "warmup", "drift", "drift_alpha")[: 5 if drifts else 3]
-        absent = ("momentum", "centered", "weight_decay", *_ABSENT.get(name, ()))
-        if any(group[key] != first[key] for key in shared) or any(group[key] for key in absent):
+        shared, absent = _OPTIONS[name]
+        if shared(group) != shared(first) or any(absent(group)):
             return False
     anchored = "shN" not in groups or (
         optimizers["shN"].anchor is optimizers["sh0"]
