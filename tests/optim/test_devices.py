@@ -15,10 +15,10 @@ from splat_densify.optim import (
     GradientAccumulator,
     ScalarScale,
     SHSparsity,
-    fused_rmsprop,
     make_optimizers,
 )
 from splat_densify.optim.aggregators import METHODS
+from splat_densify.optim.rmsprop.cpu import plain as numba_step
 from tests.optim.gaussians import RATES, make_params, noise
 
 OPTIONS = [{}, {"weight_decay": 0.1, "momentum": 0.9, "centered": True}]
@@ -48,7 +48,7 @@ def train(device, method, options, context):
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("method", METHODS)
 def test_no_tensor_is_made_on_the_default_device(method, options, device):
-    fused_rmsprop.boost_table.cache_clear()
+    numba_step.boost_table.cache_clear()
     params, _ = train(device, method, options, torch.device("meta"))
     assert_close(params.state_dict(), train(device, method, options, nullcontext())[0].state_dict())
 

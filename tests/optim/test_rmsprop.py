@@ -10,7 +10,8 @@ from torch.testing import assert_close
 
 from splat_densify.errors import InputError
 from splat_densify.kernels.threads import reserve_cores
-from splat_densify.optim import RMSprop, fused_rmsprop, make_optimizers
+from splat_densify.optim import RMSprop, make_optimizers
+from splat_densify.optim.rmsprop.cpu import plain as numba_step
 from splat_densify.optim.rmsprop.plain import dense_step
 from tests.optim.gaussians import EVERYTHING, RATES, make_params, noise, step_all, through_a_file
 
@@ -92,7 +93,7 @@ def test_fused_step_matches_plain_torch_for_any_mix_of_ages(rows, width, oldest)
     param, grad, square = (noise(rows, width, seed=seed) for seed in range(3))
     state = {"square_avg": square**2, "age": (noise(rows).sigmoid() * oldest).floor()}
     plain_param, plain_state = param.clone(), {name: value.clone() for name, value in state.items()}
-    assert fused_rmsprop.step(param, grad, state, group) is not NotImplemented
+    assert numba_step.step(param, grad, state, group) is not NotImplemented
     dense_step.reference(plain_param, grad, plain_state, group)
     assert_close((param, state), (plain_param, plain_state), rtol=1e-6, atol=1e-7)
 
@@ -117,7 +118,7 @@ def test_strided_tensors_are_updated_in_place():
 
 
 def test_works_without_numba(monkeypatch):
-    monkeypatch.setitem(sys.modules, fused_rmsprop.__name__, None)
+    monkeypatch.setitem(sys.modules, numba_step.__name__, None)
     monkeypatch.setattr(dense_step, "paths", {})
     assert dense_step.path(torch.device("cpu")).kind == "torch"
     assert run(torch.zeros(1), [torch.ones(1)], [0.1]).item() == pytest.approx(-1)
