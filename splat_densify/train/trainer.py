@@ -210,8 +210,7 @@ class Trainer:
         gradients = {name: param.grad for name, param in self.params.items() if param.grad is not None}
         for name in gradients:
             self.params[name].grad = None
-        if self.ranks.count > 1:
-            engine.pool.buffers()  # also on a rank that had no view
+        engine.pool.buffers()  # so that all ranks have the same tensors, also one that drew nothing into them
         weight = 1 / views if self.settings.aggregator == "mean" else 1.0
         moved = engine.update(gradients, weight=weight, without=() if self.sh_degree else ("shN",))
         self._learning.after_update(engine.done, moved)

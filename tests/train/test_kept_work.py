@@ -107,6 +107,6 @@ def test_resuming_completes_a_replacement_that_was_cut_short(tiny, old, tmp_path
 
 
 def test_a_model_that_the_start_names_is_not_erased(tiny, old, tmp_path):
-    run(tiny, tmp_path / "start", model=old / "refined-model", steps=1, stereo="off")
+    run(tiny, tmp_path / "start", model=old / "refined-model", steps=1, stereo="off", strategy="none")
     with pytest.raises(InputError, match="would erase --model"):
         run(tiny, old, init=tmp_path / "start", overwrite=True)

@@ -28,12 +28,14 @@ def start(dataset, steps, tuning, saved=None, **flags):
     return Trainer(dataset, resolve(config, dataset), saved=saved)
 
 
-@pytest.mark.parametrize("flags", [{}, {"strategy": "gsplat-mcmc"}, {"views_per_step": 2}], ids=str)
-def test_the_picture_is_as_good_as_on_all_rows(corridor, flags):
-    calm = {"means_rate": 1e-4, "scales_rate": 0.01}  # or chance decides by 2 dB
+@pytest.mark.parametrize("views", [1, 2])
+def test_the_picture_is_that_of_a_run_on_all_rows(corridor, views):
+    """Without rounds and at low rates, so that chance does not decide."""
+    calm, flags = {"means_rate": 1e-4, "scales_rate": 0.01}, {"strategy": "none", "views_per_step": views}
     trainers = [start(corridor, 100, calm | {"skip_unseen": skip}, **flags) for skip in (True, False)]
+    before = evaluate(trainers[0].splats(), corridor)["psnr"]
     skipping, whole = (evaluate(finish(trainer).splats(), corridor)["psnr"] for trainer in trainers)
-    assert whole - 0.4 < skipping < whole + 1
+    assert skipping == pytest.approx(whole, abs=0.3) and whole > before + 3
 
 
 def test_every_row_has_caught_up_at_the_end(corridor):
