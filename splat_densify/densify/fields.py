@@ -37,7 +37,7 @@ class StrategyFields(BudgetOptions, ScoreOptions, DefaultStrategy):
     None lets the threshold decide."""
     max_steps: PositiveInt | None = None
     """The run's length, to pace the growth by. With neither it nor a refine_stop_iter, the budget is reached
-    in the first 300 steps."""
+    by step 800."""
     score: _AnyScore = ScoreOptions.score  # type: ignore[assignment]
     """What makes a Gaussian deserve to grow: a name, None, or in code a `Score`."""
     trained: bool = False

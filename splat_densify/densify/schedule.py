@@ -7,7 +7,9 @@ from splat_densify.errors import InputError
 
 RAMP_SHARE = 0.8  # of the time up to the last round. The count then stays, so that the newest rows can settle
 FEWEST_STEPS_A_ROUND = 10  # where a schedule is shortened
-RUSH_STEPS = 300  # in which a run of unknown length reaches its budget
+# A run of unknown length reaches its budget in RUSH_STEPS after RUSH_START. Any sooner, and it splits and
+# recycles Gaussians that have not yet found their place, which can cost a long run over 1 dB.
+RUSH_START, RUSH_STEPS = 100, 700
 
 
 class Schedule(NamedTuple):
@@ -26,7 +28,7 @@ class Schedule(NamedTuple):
 
         Where `start` or `every` is not the `usual` one, somebody has chosen it, and it holds throughout.
         """
-        start = FEWEST_STEPS_A_ROUND if self.start == usual.start else self.start
+        start = RUSH_START if self.start == usual.start else self.start
         every = FEWEST_STEPS_A_ROUND if self.every == usual.every else self._period
         rush = (max(start, 0) // self._period + max(RUSH_STEPS // self._period, 1)) * self._period
         return self._replace(start=start, rush=min(int(rush), self.last_round()), rush_every=every)

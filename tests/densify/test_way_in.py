@@ -74,7 +74,7 @@ def test_a_run_of_unknown_length_is_on_its_budget_early_and_goes_on_recycling(st
     for step in rounds_of(strategy, 1000):
         train_step(strategy, model, state, step, noise(model, step))
         counts[step] = len(model[0]["means"])
-    assert {count for step, count in counts.items() if step >= 300} == {300}
+    assert {count for step, count in counts.items() if step >= 800} == {300}
     assert max(counts.values()) <= max(start, 300)
     assert state["last_round"]["recycled"] == state["last_round"]["added"] == 15
 
@@ -82,7 +82,7 @@ def test_a_run_of_unknown_length_is_on_its_budget_early_and_goes_on_recycling(st
 def test_a_trained_model_of_unknown_length_soon_follows_a_lowered_budget():
     strategy, model = ScoreStrategy(budget=100, trained=True), make_model(130)
     state = strategy.initialize_state()
-    for step in (600, 700):
+    for step in (900, 1000):
         train_step(strategy, model, state, step, noise(model, step))
     assert len(model[0]["means"]) == 100
 
@@ -90,7 +90,7 @@ def test_a_trained_model_of_unknown_length_soon_follows_a_lowered_budget():
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({}, [*range(20, 300, 10), *range(300, 1000, 100)]),
+        ({}, [*range(110, 800, 10), 800, 900]),
         ({"refine_every": 250}, [250, 500, 750]),
         ({"refine_start_iter": 800}, list(range(810, 1000, 10))),
         ({"budget": None}, [600, 700, 800, 900]),

@@ -68,7 +68,7 @@ def check_learned(out, count=BUDGET):
 @pytest.mark.parametrize(
     ("edit", "flags"),
     [
-        ("strategy", f"--strategy.max-steps {STEPS}"),
+        ("strategy", ""),
         ("method", "--packed --batch-size 2 --sparse-grad"),
         ("method", "--app-opt --pose-opt --antialiased --opacity-reg 0.001 --visible-adam"),
     ],

@@ -21,7 +21,7 @@ def test_last_round_is_the_last_step_with_a_round(schedule):
 def test_a_rushed_schedule_reaches_the_budget_in_one_of_its_rounds(start, every):
     schedule = Schedule(start, 15_000, every, 0, 0).rushed(Schedule(500, 15_000, 100, 0, 0))
     assert schedule.is_round(schedule.rush)
-    assert schedule.rush <= max(schedule.start, 0) + max(every, 300)
+    assert schedule.rush <= max(schedule.start, 0) + max(every, 700)
     assert schedule.target(schedule.rush, 7, 1000) == schedule.even_count(schedule.rush, 7, 1000) == 1000
     first = next(filter(schedule.is_round, range(-10, 5000)))
     assert schedule.before_first_round(first) and not schedule.before_first_round(first + 1)
