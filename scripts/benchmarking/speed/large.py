@@ -37,31 +37,31 @@ def large(scene: Path, max_size: int, repeats: int) -> str:
     views, count = [trainer.view(index) for index in dataset.train[:20]], len(model["means"])
     shown = fmean(float(draw(model, view).info["radii"][..., 0].count_nonzero()) for view in views)
 
-    def ours(values: dict[str, Tensor], **changes: Any) -> Trainer:
+    def ours(values: dict[str, Tensor]) -> Trainer:
         class FromModel(Trainer):
             def start_values(self) -> dict[str, Tensor]:
                 return values
 
-        tuning = {"sh_degree_every": 0.0, "coarse_until": 0.0, "pooled_views": 1, **changes}
+        tuning = {"sh_degree_every": 0.0, "coarse_until": 0.0, "pooled_views": 1}
         flags = replace(config, steps=30_000, budget=len(values["means"]), tuning=tuning)
         return FromModel(dataset, resolve(flags, dataset))
 
-    def host(**options: Any) -> PlainTrainer:
-        """Hosts do not sort their rows."""
+    def host(shuffled: bool = True, **options: Any) -> PlainTrainer:
+        """A host's rows are in no order, unless it sets `spatial_order`."""
         order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
-        shuffled, views = {name: values[order] for name, values in model.items()}, ours(model).views
-        return PlainTrainer(shuffled, views, trainer.frame, trainer.device, least_degree=3, **options)
+        start = {name: values[order] if shuffled else values for name, values in model.items()}
+        return PlainTrainer(
+            start, ours(model).views, trainer.frame, trainer.device, least_degree=3, **options
+        )
 
     more = torch.arange(round(9 * (count - shown))) % count
     aside = {name: torch.cat([values, values[more]]) for name, values in model.items()}
     aside["means"][count:] -= 1000 * torch.stack([view.viewmat[0, 2, :3] for view in views]).mean(0)
-    pooled = {"pooled_views": 4, "pool_from": 0.0}
     builders: dict[str, Callable[[], Any]] = {
         "gsplat's loop, with fused Adam": lambda: host(fused_adam=True),
         "gsplat's loop under `Method`": lambda: host(tuning={"pooled_views": 1}),
-        "the same, pooling four views": lambda: host(tuning=pooled),
+        "the same, with `spatial_order`": lambda: host(shuffled=False, tuning={"pooled_views": 1}),
         "our trainer": lambda: ours(model),
-        "our trainer, pooling four views": lambda: ours(model, **pooled),
         f"our trainer, with {len(more):,} more out of view": lambda: ours(aside),
     }
     times: dict[str, list[float]] = {name: [] for name in builders}

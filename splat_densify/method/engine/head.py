@@ -31,19 +31,19 @@ class FoldedHead:
         opacities.register_step_pre_hook(self._before_step)
         opacities.register_step_post_hook(self._after_step)
 
-    def unfold(self, logits: Tensor, gradient: Tensor, weight: float = 1.0) -> Tensor:
-        """Step the head by `weight` times `gradient`, and return the gradient of the unfolded logits."""
+    def unfold(self, logits: Tensor, gradient: Tensor, weight: float = 1.0) -> None:
+        """Step the head by `weight` times `gradient`, which becomes that of the unfolded logits."""
         scale, optimizer = self._scale, self.optimizer
         self._unfolded = logits.detach().div_(scale)
         pull = torch.dot(self._unfolded.reshape(-1), gradient.reshape(-1)).nan_to_num_(0.0, 0.0, 0.0)
-        gradient, pull = gradient * scale, pull if weight == 1 else pull.mul_(weight)
+        gradient.mul_(scale)
+        pull = pull if weight == 1 else pull.mul_(weight)
         if isinstance(optimizer, RMSprop):  # torch's wrapper around `step` takes longer than the step
             group = optimizer.param_groups[0]
             dense_step(scale.detach(), pull, optimizer.state_of(scale, group), group)
         else:
             scale.grad = pull
             optimizer.step()
-        return gradient
 
     def fold(self) -> None:
         """It does nothing if the logits are folded already."""
@@ -61,7 +61,8 @@ class FoldedHead:
     def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
         logits = optimizer.param_groups[0]["params"][0]
         if self._unfolded is None and logits.grad is not None:
-            self._by_hook, logits.grad = True, self.unfold(logits, logits.grad)
+            self._by_hook, logits.grad = True, logits.grad.clone()  # it may be the host's own
+            self.unfold(logits, logits.grad)
 
     def _after_step(self, *_: Any) -> None:
         if self._by_hook:

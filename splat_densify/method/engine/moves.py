@@ -60,10 +60,11 @@ class FusedMoves:
     ) -> None:
         """`seen` is None for whole gradients. The other arguments are those of `Update`."""
         grads = {name: gradients[name] for name in NAMES if name in gradients}
-        seen, last = _rows_with_gradient(grads) if seen is None else seen, self._last()
+        if seen is None:  # these may be the host's own, and the head changes one
+            seen, grads["opacities"] = _rows_with_gradient(grads), grads["opacities"].clone()
         if self._head is not None:
-            logits = param_of(self._optimizers["opacities"])
-            grads["opacities"] = self._head.unfold(logits, grads["opacities"], weight)
+            self._head.unfold(param_of(self._optimizers["opacities"]), grads["opacities"], weight)
+        last = self._last()
         self.number += 1
         seen_rows_step(seen, Update(self._optimizers, grads, weight, last, self.number, everyone, lag))
         if everyone:
