@@ -12,6 +12,7 @@ from splat_densify.data.dataset import load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.posed import write_posed_model
 from splat_densify.errors import InputError
+from splat_densify.suggesting import program
 from tests.data.captures import LFS_POINTER, NAMES, noise, save, small_model, write_capture, write_cloud
 from tests.data.oracle import pycolmap
 
@@ -35,7 +36,7 @@ def test_bare_footage_gets_the_command_that_prepares_it(tmp_path, monkeypatch, f
     with pytest.raises(InputError) as caught:
         load_dataset(given)
     assert shlex.split(str(caught.value).splitlines()[-1]) == [
-        "splat-densify",
+        *shlex.split(program()),
         "prepare",
         given,
         "--out",
