@@ -8,6 +8,7 @@ import numpy as np
 
 from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
+from splat_densify.data.upright import up_direction
 from splat_densify.train.frame import aim_of
 
 USUAL_UP = np.array([0.0, -1.0, 0.0])  # COLMAP starts from a photo's own frame, whose y points down.
@@ -96,19 +97,6 @@ def recording(splats: Splats, framing: Framing) -> Splats:
 def usual_size(cameras: Sequence[Camera]) -> tuple[int, int]:
     """The width and height that most photos have."""
     return Counter((int(camera.width), int(camera.height)) for camera in cameras).most_common(1)[0][0]
-
-
-def up_direction(cameras: Sequence[Camera]) -> np.ndarray:
-    """People tilt a camera but seldom roll it, so up is at right angles to every camera's x axis.
-
-    That leaves the sign open, and more if all cameras face one way. The cameras' mean top settles the rest:
-    up is `(mean(x x^T) + 0.01 I)^-1 top`. Where the tops cancel, as in a survey from above, up is backwards.
-    """
-    right, down, forward = np.stack([camera.world_to_camera[:3, :3] for camera in cameras], axis=1)
-    top = -down.mean(axis=0)
-    top = top - (1 - np.linalg.norm(top)) * forward.mean(axis=0)
-    up = np.linalg.solve(right.T @ right / len(right) + 0.01 * np.eye(3), top)
-    return _unit(up) if np.linalg.norm(up) > 1e-6 else -down[0]
 
 
 def meeting_point(cameras: Sequence[Camera]) -> np.ndarray | None:
