@@ -121,3 +121,13 @@ def test_the_wrong_pair_is_named():
     optimizers["sh0"].anchor_to(optimizers["shN"])
     with pytest.raises(InputError, match="Call it on the optimiser of shN"):
         step_all(params, optimizers, 0)
+
+
+def test_views_whose_pulls_on_the_mean_colour_cancel_do_not_throw_it_off(device):
+    sh0, shN = (torch.zeros(20, bands, 3, device=device, requires_grad=True) for bands in (1, 15))
+    optimizer = RMSprop([shN], 0.01, warmup=1.0)
+    optimizer.anchor_to(RMSprop([sh0], 0.01))
+    for pull in 1e-5, 1.0:  # two views from opposite sides, pooled, and then an ordinary one
+        sh0.grad, shN.grad = torch.full_like(sh0, pull), torch.ones_like(shN)
+        optimizer.step()
+    assert 0 < sh0.abs().max() < 1

@@ -18,6 +18,9 @@ from splat_densify.kernels.paths import Function, Operation, trial_values
 from splat_densify.optim.rmsprop import plain
 
 TINY = 1e-30
+# A harmonic of degree l is at most sqrt(2l + 1) times the constant one, and so is its mean. Pooled gradients
+# of `sh0` can all but cancel, and would give a slope with which the next step throws the colour far off.
+STEEPEST = 3.0
 
 
 class Anchor(NamedTuple):
@@ -37,7 +40,7 @@ def reference(
     shN += step
     anchor.sh0.sub_((step * slopes[..., None]).sum(1, keepdim=True))
     weight.mul_(group["alpha"]).add_(anchor.grad.square().sum((1, 2)))
-    slopes += (rest * anchor.grad).sum(2) / (weight[:, None] + TINY)
+    slopes.add_((rest * anchor.grad).sum(2) / (weight[:, None] + TINY)).clamp_(-STEEPEST, STEEPEST)
 
 
 def is_plain(
