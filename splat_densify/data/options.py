@@ -22,6 +22,8 @@ class DatasetOptions:
     """Folder of masks, in which white marks the subject."""
     skip_missing: bool = False
     """Go on without the photos that the model names but the folder lacks."""
+    as_is: bool = False
+    """Keep stray cameras and black rims, and ignore colour profiles, as other trainers do."""
     images: str | None = None
     """The dataset's folder of photos, such as images_4, on which papers score. By default, the largest."""
 
