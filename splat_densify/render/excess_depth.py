@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from splat_densify.kernels.paths import Function, Operation, trial_values
+from splat_densify.render.geometry import project
 
 SLACK = 1.05  # of a point's depth: its own error, and the thickness of a surface
 BEHIND = 6.0  # where the light that passes all Gaussians counts as coming from, in the point's depths
@@ -23,11 +24,9 @@ class Sighting(NamedTuple):
 def in_view(sighting: Sighting, width: int, height: int) -> tuple[Tensor, Tensor, Tensor]:
     """For each point its pixel as a flat index, its depth, and whether it counts."""
     points, viewmat, K, near, shown = sighting
-    projection = K @ viewmat[:3]
-    x, y, z = torch.addmm(projection[:, 3:], projection[:, :3], points.T)
-    counted = (z > near) & (x >= 0) & (x < width * z) & (y >= 0) & (y < height * z)
-    z = z.where(counted, 1.0)
-    rows, columns = (y / z).long().clamp_(0, height - 1), (x / z).long().clamp_(0, width - 1)
+    landing = project(points, K, viewmat)
+    counted = landing.within(width, height) & (landing.depths > near)
+    z, (columns, rows) = landing.depths.where(counted, 1.0), landing.pixels.long().T
     # The others go to pixels all over the image, or a GPU would add their zero gradients up one by one.
     spare = torch.arange(len(points), device=points.device) % (height * width)
     pixels = (rows * width + columns).where(counted, spare)
