@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from splat_densify.values import PositiveInt, hints_of, typed
 
@@ -26,6 +27,8 @@ class DatasetOptions:
     """Keep stray cameras and black rims, and ignore colour profiles, as other trainers do."""
     images: str | None = None
     """The dataset's folder of photos, such as images_4, on which papers score. By default, the largest."""
+    hold_out: Literal["every", "above", "gap"] = "every"
+    """`above` and `gap` test away from the path: on the steepest photos, or on a stretch left out."""
 
     def __post_init__(self) -> None:
         for name, hint in hints_of(DatasetOptions).items():
