@@ -12,7 +12,7 @@ FORMAT = 2
 A setting that is added or removed needs only `ADDED` or `REMOVED`."""
 
 ADDED: dict[str, dict[str, Any]] = {
-    "options": {"images": None, "as_is": True},  # of `DatasetOptions`
+    "options": {"images": None, "as_is": True, "hold_out": "every"},  # of `DatasetOptions`
     "settings": {  # of `Settings`
         **{"init": None, "background": None, "focus": None, "stereo_seeds": 0},
         **{"exposure": False, "exposure_spread": None, "refine_poses": False},

@@ -85,7 +85,8 @@ def new_plan(asked: TrainConfig, device: torch.device, ranks: Ranks) -> Plan:
     if start is not None:
         unseen = ranks.from_first(lambda: unseen_photos(start, dataset, origin))
         known = unseen is not None
-        dataset = _split_after(unseen, dataset, "test_every" in given or named is not None, notes)
+        chosen = "test_every" in given or "hold_out" in given or named is not None
+        dataset = _split_after(unseen, dataset, chosen, notes)
     _refuse_no_photos(config, dataset)
     settings = ranks.from_first(lambda: resolve(config, dataset, device, ranks.count))
     notes += explain(config, settings, dataset)
