@@ -53,7 +53,7 @@ def anchored(count, bands=15):
     """Half of the rows are newborn to the anchor, and some of those have no gradient."""
     shN, grad, state, group = rmsprop((count, bands, 3), warmup=0.4)
     old = torch.arange(count) % 2
-    state["anchor_slopes"] = noise(count, bands, seed=7) * old[:, None]
+    state["anchor_slopes"] = noise(count, bands, seed=7).clamp(-3, 3) * old[:, None]
     state["anchor_weight"] = noise(count, seed=8).abs() * old
     seen = grad.abs().amax((1, 2), keepdim=True) > 0
     return shN, grad, state, group, Anchor(noise(count, 1, 3, seed=10), noise(count, 1, 3, seed=11) * seen)

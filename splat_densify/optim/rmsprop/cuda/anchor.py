@@ -8,11 +8,13 @@ import triton.language as tl
 from torch import Tensor
 
 from splat_densify.kernels.launch import blocks, launch, load_run, own_rows, store_run
-from splat_densify.optim.rmsprop.anchor import TINY, Anchor, is_plain
+from splat_densify.optim.rmsprop.anchor import STEEPEST, TINY, Anchor, is_plain
 from splat_densify.optim.rmsprop.cuda.plain import boost
 from splat_densify.optim.rmsprop.warmup import log_of
 
 ROWS = 16
+
+_STEEPEST = tl.constexpr(STEEPEST)
 
 
 def step(shN: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any], anchor: Anchor) -> Any:
@@ -65,7 +67,8 @@ def step_rows(
     tl.debug_barrier()  # several threads share a row, and all have read its old values
     store_run(squares, own, square, moving & stored)
     store_run(values, own, value, seen & stored)
-    store_run(slopes, at, slope + lean / (weight + TINY), seen & (bands < BANDS))
+    learned = tl.minimum(tl.maximum(slope + lean / (weight + TINY), -_STEEPEST), _STEEPEST)
+    store_run(slopes, at, learned, seen & (bands < BANDS))
     tl.store(weights + rows, weight, moving)
     return tl.sum(change * slope, 1)[:, None, :]
 
