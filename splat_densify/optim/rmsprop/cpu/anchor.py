@@ -13,9 +13,9 @@ from splat_densify.kernels.memory import (
     store_first,
     store_some,
 )
-from splat_densify.kernels.simd import LANES, Lanes, bits, lane, spread, sqrt, totals
+from splat_densify.kernels.simd import LANES, Lanes, bits, clamp, lane, spread, sqrt, totals
 from splat_densify.kernels.threads import parallel
-from splat_densify.optim.rmsprop.anchor import TINY, Anchor, is_plain
+from splat_densify.optim.rmsprop.anchor import STEEPEST, TINY, Anchor, is_plain
 from splat_densify.optim.rmsprop.cpu.plain import boost_table
 
 _TASK = 1024  # rows
@@ -64,6 +64,7 @@ def step_row(arrays: Any, row: int, grad: Any, color: Any, boost: float, setting
         sh0[i, 0, channel] += lane(owed, channel)
     r, g, b = by_channel(rest[0], rest[1], rest[2])
     slope += (r * red + g * green + b * blue) / (weights[i] + np.float32(TINY))
+    slope = clamp(slope, spread(np.float32(-STEEPEST)), spread(np.float32(STEEPEST)))
     if bands == FULL:
         store_first(slopes, row * bands, FULL, slope)
     else:
