@@ -77,7 +77,7 @@ class _Search:
         # From the fewest bytes a Gaussian to the most. A SOG's harmonics take too few to be worth cutting.
         if limit.ending == ".sog":
             self.settings = [_Setting(degree, coarseness) for coarseness in _COARSENESSES]
-        elif limit.ending in (".spz", ".compressed.ply"):
+        elif limit.ending in (".spz", ".compressed.ply", ".glb"):
             self.settings = [_Setting(lower) for lower in range(degree + 1)]
         else:
             self.settings = [_Setting(degree if limit.ending == ".ply" else 0)]
