@@ -13,6 +13,7 @@ from typing import BinaryIO
 import numpy as np
 
 from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
+from splat_densify.data.splats.glb import encode_glb
 from splat_densify.data.splats.location import without_location
 from splat_densify.data.splats.losses import Losses
 from splat_densify.data.splats.ply import encode_ply
@@ -29,6 +30,7 @@ ENCODERS: dict[str, Encoder] = {
     ".compressed.ply": encode_compressed_ply,
     ".spz": encode_spz,
     ".sog": encode_sog,
+    ".glb": encode_glb,
     ".ply": encode_ply,
 }
 
