@@ -13,6 +13,7 @@ from splat_densify.data.dataset import Dataset
 from splat_densify.data.run_record import unseen_photos
 from splat_densify.data.splats import Splats
 from splat_densify.densify import RegionScore
+from splat_densify.train.evaluation.away import Sight, exposed_like
 from splat_densify.train.evaluation.metrics import METRICS, Metric, has_pixels, photo_scores
 from splat_densify.train.evaluation.solidity import solidity
 from splat_densify.train.focus import focus_score
@@ -43,10 +44,13 @@ def evaluate(
     frame = frame_of(dataset)
     gaussians = from_splats(splats, frame, device)
     photos: dict[str, dict[str, float]] = {}
+    sight = Sight(dataset) if dataset.away else None
     for index in dataset.test:
         view = load_view(dataset, frame, index, splats.background).to(device)
+        view = view if sight is None else sight.narrowed(view)
         if has_pixels(view.valid):
             image = display(gaussians, view, splats.antialiased)
+            image = image if sight is None else exposed_like(image, view)
             if focus is not None:
                 view = replace(view, importance=shown_of(focus_score(focus, frame), gaussians, view))
             photos[dataset.cameras[index].name] = photo_scores(image, view, metrics)
