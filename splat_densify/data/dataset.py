@@ -3,7 +3,7 @@
 import hashlib
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -70,6 +70,7 @@ class Dataset:
     colors: np.ndarray  # uint8 [P, 3]
     notes: tuple[str, ...]  # what the user should be told
     max_size: int | None
+    depth_files: Mapping[str, Path] = field(default_factory=dict, repr=False)  # those that the dataset names
     _cache: _PhotoCache = field(default_factory=_PhotoCache, init=False, repr=False)
 
     @cached_property
@@ -160,6 +161,7 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
         colors=colors,
         notes=(*notes, *size_notes(sources), *_geometry_notes(views, points, found.file is not None)),
         max_size=options.max_size,
+        depth_files=layout.depth_files,
     )
 
 

@@ -64,6 +64,7 @@ class Layout:
     photos: Path
     masks: Mapping[str, Path] = field(default_factory=dict)
     held_out: frozenset[str] | None = None
+    depth_files: Mapping[str, Path] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

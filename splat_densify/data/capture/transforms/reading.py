@@ -46,7 +46,7 @@ def read_transforms(file: Path) -> FoundModel:
     model = Model(lenses, shots, *_points(frames[0]))
     check_shots(model, file, file)
     held_out = frozenset(names[len(training) :]) or None
-    layout = Layout(file.parent, folder.path, _masks(frames, names, folder), held_out)
+    layout = Layout(file.parent, folder.path, _masks(frames, names, folder), held_out, _depths(frames, names))
     return FoundModel(file.parent, model, tuple(notes), file, layout)
 
 
@@ -145,6 +145,13 @@ def _masks(frames: Sequence[Frame], names: Sequence[str], photos: Folder) -> Map
             f'"mask_path":{one_per_line(sorted(missing))}'
         )
     return masks
+
+
+def _depths(frames: Sequence[Frame], names: Sequence[str]) -> Mapping[str, Path]:
+    """nerfstudio's "depth_file_path", or Instant-NGP's "depth_path". A missing one is reported later."""
+    lookup = Folder(frames[0].file.parent)
+    stated = (frame.path("depth_file_path") or frame.path("depth_path") for frame in frames)
+    return {name: _existing(path, lookup) or path for name, path in zip(names, stated, strict=True) if path}
 
 
 def _points(frame: Frame) -> tuple[np.ndarray, np.ndarray]:
