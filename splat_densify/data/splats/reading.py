@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from splat_densify.data.splats.arrays import Splats
+from splat_densify.data.splats.glb import GLB_MAGIC, read_glb
 from splat_densify.data.splats.ply import read_ply
 from splat_densify.data.splats.sog import META, ZIP_MAGIC, read_sog
 from splat_densify.data.splats.splat import read_splat
@@ -54,6 +55,8 @@ def _reader(path: Path) -> Callable[[Path], Splats]:
         start = file.read(16).removeprefix(codecs.BOM_UTF8)
     if not start:
         raise InputError(f"{path} is empty. Copy or export it again.")
+    if start.startswith(GLB_MAGIC):
+        return read_glb
     if path.suffix.lower() == ".splat" and not start.startswith((b"ply\n", b"ply\r", MAGIC, ZIP_MAGIC)):
         return read_splat
     if start.startswith(b"ply"):
@@ -65,6 +68,6 @@ def _reader(path: Path) -> Callable[[Path], Splats]:
     if start.lower().startswith((b"<!doctype html", b"<html")):
         raise InputError(f"{path} is a web page. Open it in a browser, or give the splat file itself.")
     raise InputError(
-        f"{path} is not a PLY, SOG, SPZ or .splat file. "
+        f"{path} is not a PLY, SOG, SPZ or .splat file, nor a GLB. "
         "`npx @playcanvas/splat-transform` converts other formats."
     )
