@@ -13,10 +13,12 @@ import numpy as np
 
 from splat_densify.data.capture.colmap import find_layout
 from splat_densify.data.capture.gathering import (
+    NAMES_SHOWN,
     check_sources,
     flat_views,
     match_masks,
     match_photos,
+    repaired,
     size_notes,
     unused_mask_notes,
 )
@@ -71,6 +73,7 @@ class Dataset:
     notes: tuple[str, ...]  # what the user should be told
     max_size: int | None
     depth_files: Mapping[str, Path] = field(default_factory=dict, repr=False)  # those that the dataset names
+    strays: tuple[str, ...] = ()  # the names that `cameras` lacks, but would have with `as_is`
     _cache: _PhotoCache = field(default_factory=_PhotoCache, init=False, repr=False)
 
     @cached_property
@@ -81,7 +84,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """A digest of the model, photos and masks, whatever their place, `max_size` and the split.
 
-        A PLY that merely lies beside the model is no part of it.
+        A PLY that merely lies beside the model is no part of it. Repairs are, since they change the scores.
         """
         digest = hashlib.sha256(self.model.points.tobytes() + self.model.colors.tobytes())
         for view in self.views:
@@ -89,6 +92,7 @@ class Dataset:
             files = [picture and picture.checksum for picture in (view.picture, view.mask, view.importance)]
             optics = lens.model, lens.width, lens.height, lens.params
             digest.update(ascii((shot.name, shot.quaternion, shot.translation, optics, files)).encode())
+            digest.update(b"sRGB" * bool(view.picture.profile) + b"rim" * bool(view.inside))
         return digest.hexdigest()
 
     def photo(self, index: int) -> Photo:
@@ -110,7 +114,7 @@ def load_dataset(path: Path | str, options: DatasetOptions = _DEFAULTS, **choice
     """Read a COLMAP or `transforms.json` dataset, and check every photo and mask.
 
     The keywords are the dataset flags of the commands: `max_size`, `test_every`, `model`, `images`,
-    `masks`, `importance` and `skip_missing`. `options` gives them as one object. Raises InputError
+    `masks`, `importance`, `skip_missing` and `as_is`. `options` gives them as one object. Raises InputError
     for what cannot be used.
     """
     options = replace(options, **choices)
@@ -121,7 +125,10 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
     """The second half of `load_dataset`, for a model that has been read already."""
     model, notes = found.model, list(found.notes)
     shots = sorted(model.shots, key=lambda shot: shot.name)
-    names = [shot.name for shot in shots]
+    names, unsolved = [shot.name for shot in shots], {shot.name for shot in model.unsolved()}
+    if unsolved:
+        lost = f"{counted(len(unsolved), 'photo')} whose pose or lens has no usable numbers"
+        notes.append(f"Set aside {lost}: {some_of(sorted(unsolved), NAMES_SHOWN)}.")
     with explaining_os_errors(path):
         layout = found.layout or find_layout(path, found.folder, names)
         if options.images is not None:
@@ -129,7 +136,7 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
             layout = replace(layout, photos=beside / options.images)
             if not layout.photos.is_dir():
                 raise InputError(f"--images {options.images} names no folder: there is no {layout.photos}.")
-        photos = match_photos(Folder(layout.photos), names, options.skip_missing, notes)
+        photos = match_photos(Folder(layout.photos), names, options.skip_missing, notes, unsolved)
         masks = match_masks(options.masks, "--masks", photos) or layout.masks
         importance = match_masks(options.importance, "--importance", photos)
         if not (masks or importance):
@@ -147,8 +154,9 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
     sources = check_sources(
         [s for s in shots if s.name in photos], model.lenses, photos, masks, importance, notes
     )
-    owners, views = zip(*flat_views(sources, notes), strict=True)
     points, colors = clean_points(*found.points, notes)
+    sources, strays = repaired(sources, points, options.as_is, notes)
+    owners, views = zip(*flat_views(sources, notes), strict=True)
     own_points, own_colors = clean_points(model.points, model.colors, []) if found.cloud else (points, colors)
     return Dataset(
         root=layout.root,
@@ -162,6 +170,7 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
         notes=(*notes, *size_notes(sources), *_geometry_notes(views, points, found.file is not None)),
         max_size=options.max_size,
         depth_files=layout.depth_files,
+        strays=tuple(view.shot.name for _, view in flat_views(strays, [])) if strays else (),
     )
 
 

@@ -109,8 +109,8 @@ def split_mark(dataset: Dataset) -> str:
 
     It is a digest of all names and a compressed flag for each, so it stays short and gives no name away.
     """
-    test = set(dataset.test)
-    flags = bytes(index in test for index in range(len(dataset.cameras)))
+    test = set(held_out_names(dataset))
+    flags = bytes(name in test for name in _names(dataset))
     return f"{_digest(dataset)} {base64.b64encode(zlib.compress(flags, 9)).decode()}"
 
 
@@ -121,9 +121,10 @@ def unseen_photos(splats: Splats, dataset: Dataset, run: RunRecord | None = None
     """
     digest, _, packed = splats.split.partition(" ")
     if digest == _digest(dataset):
+        names = _names(dataset)
         try:
-            flags = zlib.decompressobj().decompress(base64.b64decode(packed), len(dataset.cameras) + 1)
-            return frozenset(c.name for c, flag in zip(dataset.cameras, flags, strict=True) if flag)
+            flags = zlib.decompressobj().decompress(base64.b64decode(packed), len(names) + 1)
+            return frozenset(name for name, flag in zip(names, flags, strict=True) if flag)
         except (ValueError, zlib.error):
             pass  # a damaged mark says nothing
     return None if run is None else run.held_out()
@@ -143,8 +144,13 @@ def held_out_names(dataset: Dataset) -> list[str]:
     return [dataset.cameras[index].name for index in dataset.test]
 
 
+def _names(dataset: Dataset) -> list[str]:
+    """With the strays, so that a mark holds whether they were trained on or set aside."""
+    return sorted([*(camera.name for camera in dataset.cameras), *dataset.strays])
+
+
 def _digest(dataset: Dataset) -> str:
-    return hashlib.sha256(ascii([camera.name for camera in dataset.cameras]).encode()).hexdigest()[:12]
+    return hashlib.sha256(ascii(_names(dataset)).encode()).hexdigest()[:12]
 
 
 def read_table(path: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from splat_densify.data.capture.strays import far_cameras
 from splat_densify.data.dataset import Camera, Dataset, load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.run_cameras import CAMERAS_FILE, posed, read_cameras
@@ -14,8 +15,9 @@ from splat_densify.data.run_record import holding_out, run_in, unseen_photos
 from splat_densify.data.splats import Splats
 from splat_densify.data.splats.location import confirm_location, local_axes
 from splat_densify.data.splats.reading import splat_file
+from splat_densify.data.upright import up_direction
+from splat_densify.data.wording import some_of
 from splat_densify.errors import InputError
-from splat_densify.present.framing import up_direction
 from splat_densify.train.frame import frame_of
 
 _log = logging.getLogger(__name__)
@@ -24,7 +26,20 @@ _SAME_WAY, _SAME_UP, _LEANED = np.radians([2, 8, 20])
 
 
 def find_cameras(path: Path, splats: Splats, dataset: Path | None = None) -> list[Camera]:
-    """Those of `dataset`, or else of the run that the file comes from and lies beside. There may be none."""
+    """Those of `dataset`, or else of the run that the file comes from and lies beside. There may be none.
+
+    A few far ones are left out, even if they were trained on: they would draw a film or the origin away.
+    """
+    if not (cameras := _all_cameras(path, splats, dataset)):
+        return []
+    if far := far_cameras(np.array([camera.center for camera in cameras])).tolist():
+        _log.warning(
+            f"Not counting cameras far outside the scene: {some_of([cameras[i].name for i in far])}."
+        )
+    return [camera for index, camera in enumerate(cameras) if index not in far]
+
+
+def _all_cameras(path: Path, splats: Splats, dataset: Path | None) -> list[Camera]:
     if dataset is not None:
         if splats.levelled:
             raise InputError(

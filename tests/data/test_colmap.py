@@ -245,6 +245,6 @@ def test_a_mutated_file_is_usable_or_refused(write, which, at, length, patch):
         except InputError as error:
             assert folder in str(error)
             return
-    for shot in model.shots:
+    for shot in set(model.shots) - set(model.unsolved()):
         assert np.linalg.det(shot.world_to_camera[:3, :3]) == pytest.approx(1)
         assert min(model.lenses[shot.lens_id].focal) > 0

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from splat_densify.data.capture.marks import COPY, MAP, MASK, bare, bare_folder, marks
+from splat_densify.data.capture.foreign import foreign_advice
+from splat_densify.data.capture.marks import COPY, MAP, MASK, bare, bare_folder, marks, other_bands
 from splat_densify.data.capture.names import PHOTO_FOLDER
 from splat_densify.data.wording import printable
 from splat_densify.suggesting import command, unused
@@ -25,6 +26,7 @@ _PHOTO_LAYER = ".geometry"  # the one hidden folder that holds photos: RealitySc
 _MAPS = "Depth, confidence or other maps, by their names"
 _STRAY_MASKS = "Masks of no photo, or second masks"
 _COPIES = "Second copies of photos, by their names"
+_OTHER_BANDS = "Thermal or multispectral twins of photos, by their names"
 _UNSTITCHED_ADVICE = "Raw 360-degree footage; export it as equirectangular with the camera's app"
 
 LeftOut = dict[str, list[Path]]  # files and folders, by the reason
@@ -57,10 +59,12 @@ def find_footage(source: Path) -> Footage:
         elif path.suffix.lower() in _UNSTITCHED.split():
             left_out[_UNSTITCHED_ADVICE].append(path)
         elif path.suffix.lower() not in _UNDEVELOPED.split():
-            left_out["Neither photos nor videos"].append(path)
+            left_out[foreign_advice(path) or "Neither photos nor videos"].append(path)
         else:
             (left_out[_MAPS] if MAP in _marks(path, top) else others).append(path)
-    originals, masks = _without_maps(footage, top, left_out)
+    twins = {top / name for name in other_bands([path.relative_to(top) for path in footage])}
+    left_out[_OTHER_BANDS] += sorted(twins)
+    originals, masks = _without_maps([path for path in footage if path not in twins], top, left_out)
     folder = _photo_folder(top, originals)
     left_out[f"Outside {folder.name}/"] += [path for path in originals if folder not in path.parents]
     originals = [path for path in originals if folder in path.parents]
@@ -77,7 +81,12 @@ def find_footage(source: Path) -> Footage:
 
 def holds_footage(folder: Path) -> bool:
     """Whether `prepare` would find anything. Stops at the first file: the folder may be a whole disk."""
-    return any(map(_is_footage, _files(folder, defaultdict(list))))
+    return any(map(_is_footage, all_files(folder)))
+
+
+def all_files(folder: Path) -> Iterator[Path]:
+    """Those in `folder` and below that are not hidden."""
+    return _files(folder, defaultdict(list))
 
 
 def prepare_advice(source: Path) -> str:

@@ -2,21 +2,27 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from splat_densify.data.capture.cube import FACES
 from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.model import Layout, Shot
 from splat_densify.data.capture.names import INVERSE_MASK, Folder
 from splat_densify.data.capture.pictures import check_picture, decode_mask
+from splat_densify.data.capture.rims import with_rims
 from splat_densify.data.capture.sources import PanoramaView, PhotoSource
+from splat_densify.data.capture.strays import stray_photos
 from splat_densify.data.capture.undistortion import coverage
 from splat_densify.data.wording import counted, one_per_line, printable, some_of
 from splat_densify.errors import InputError
+
+NAMES_SHOWN = 10  # of the photos that are set aside
 
 _MOST_THREADS = 8
 _PROBLEMS_SHOWN = 20
@@ -25,12 +31,12 @@ _COVERAGE_SIZE = (64, 64)
 
 
 def match_photos(
-    folder: Folder, names: Sequence[str], skip_missing: bool, notes: list[str]
+    folder: Folder, names: Sequence[str], skip_missing: bool, notes: list[str], unwanted: Collection[str]
 ) -> dict[str, Path]:
-    """The file for each name that has one."""
+    """The file for each name that has one, and is not `unwanted`."""
     files = {name: path for name in names if (path := folder.find(name))}
     _refuse_sharing(files, "Restore the missing photo, or remove its entry from the model.")
-    missing = [name for name in names if name not in files]
+    missing = [name for name in names if name not in files and name not in unwanted]
     if missing and not skip_missing:
         raise InputError(
             f"{folder.path} lacks {len(missing):,} of the model's {len(names):,} photos. "
@@ -43,7 +49,7 @@ def match_photos(
         notes.append(f"Found {counted(len(renamed), 'photo')} under another extension, such as {example}.")
     if unused := [path.name for path in folder.pictures_beside(list(files.values()))]:
         notes.append(f"Not in the model, so not used: {counted(len(unused), 'picture')} ({some_of(unused)}).")
-    return files
+    return {name: path for name, path in files.items() if name not in unwanted}
 
 
 def match_masks(folder: Path | None, flag: str, photos: Mapping[str, Path]) -> dict[str, Path]:
@@ -115,6 +121,25 @@ def check_sources(
     if hidden:
         notes.append(f"Skipped {counted(len(hidden), 'photo')} with an all-black mask: {some_of(hidden)}.")
     return tuple(result for result in results if isinstance(result, PhotoSource))
+
+
+def repaired(
+    sources: Sequence[PhotoSource], points: np.ndarray, as_is: bool, notes: list[str]
+) -> tuple[tuple[PhotoSource, ...], list[PhotoSource]]:
+    """The photos to use, in sRGB and without their black rims, and the strays. `as_is` repairs nothing."""
+    if as_is:
+        return tuple(replace(s, picture=replace(s.picture, profile=None)) for s in sources), []
+    if strays := stray_photos(sources, points):
+        notes.append(
+            f"Set aside {counted(len(strays), 'photo')} with a camera far outside the scene: "
+            f"{some_of(strays, NAMES_SHOWN)}. If those poses are right, pass --as-is."
+        )
+    kept = [source for source in sources if source.shot.name not in strays]
+    if wide := [source.shot.name for source in kept if source.picture.profile]:
+        notes.append(
+            f"Converted {counted(len(wide), 'photo')} to sRGB, by a colour profile: {some_of(wide)}."
+        )
+    return tuple(with_rims(kept, points, notes)), [s for s in sources if s.shot.name in strays]
 
 
 def flat_views(sources: Sequence[PhotoSource], notes: list[str]) -> list[tuple[str, PhotoSource]]:

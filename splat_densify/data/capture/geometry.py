@@ -6,6 +6,7 @@ import numpy as np
 
 from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.limits import MAX_COORDINATE
+from splat_densify.data.capture.model import Shot
 from splat_densify.data.wording import counted, some_of
 
 FEWEST_POINTS = 100  # training fills a smaller cloud up, with random points if matching finds none
@@ -14,6 +15,7 @@ _OUTLIER_DISTANCE = 100  # times the median distance from the scene's middle
 _LEAST_BASELINE = 0.01  # of the distance to the scene
 _FAR_ORIGIN = 1000  # times the scene's size; float32 then resolves no more than 1e-4 of the scene
 _SAMPLE = 2000  # points projected into each camera
+_LARGE_SAMPLE = 100_000  # and into a few cameras
 _COLMAP_AXES = "COLMAP's poses must be world-to-camera, with x right, y down and the view along +z."
 _JSON_AXES = 'Each "transform_matrix" must be camera-to-world, with x right, y up and the view along -z.'
 
@@ -86,6 +88,17 @@ def view_notes(
                 "The points must be in the same frame."
             )
     return notes
+
+
+def places_in_view(points: np.ndarray, shot: Shot, lens: Lens) -> np.ndarray:
+    """[N, 2]: where a photo shows those of the points that it has in view, in shares of its two sides."""
+    pose = shot.world_to_camera
+    x, y, z = pose[:3, :3] @ points[:: 1 + len(points) // _LARGE_SAMPLE].T + pose[:3, 3:]
+    if lens.is_panorama:
+        return 0.5 + np.column_stack([np.arctan2(x, z) / 2, np.arctan2(y, np.hypot(x, z))]) / np.pi
+    with np.errstate(all="ignore"):
+        places = np.column_stack(lens.project(x / z, y / z)) / (lens.width, lens.height)
+    return places[(z > 0) & ((places >= 0) & (places < 1)).all(axis=1)]
 
 
 def _has_odd_intrinsics(lens: Lens) -> bool:

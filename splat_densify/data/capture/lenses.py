@@ -147,6 +147,11 @@ class Lens:
     def is_panorama(self) -> bool:
         return self.model == "EQUIRECTANGULAR"
 
+    @property
+    def is_solved(self) -> bool:
+        """Whether a lens without a `fault` has usable numbers. A solver that diverges leaves others."""
+        return all(abs(value) < 1e12 for value in self.params) and min(self.focal) >= 1e-6
+
     def distort(self, x: np.ndarray, y: np.ndarray) -> Plane:
         """Bend rays (x, y, 1) as the lens does."""
         distort = LENS_MODELS[self.model].distort
@@ -161,7 +166,7 @@ class Lens:
         return fx * x + cx, fy * y + cy
 
     def fault(self) -> str | None:
-        """Why this lens cannot be used, as the end of a sentence about it; None if it can."""
+        """Why this kind of lens cannot be used, as the end of a sentence about it; None if it can."""
         model = LENS_MODELS.get(self.model)
         if model is None or not (model.distort or self.is_panorama):
             return f"has the unsupported model {self.model!r}. {UNDISTORT_ADVICE}"
@@ -174,6 +179,4 @@ class Lens:
             return (
                 None if is_whole else f"needs its size as its parameters, but has {self.params}. Correct it."
             )
-        if not all(abs(value) < 1e12 for value in self.params) or min(self.focal) < 1e-6:
-            return f"needs finite parameters and a positive focal length, but has {self.params}. Correct it."
         return None

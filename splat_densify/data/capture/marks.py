@@ -5,6 +5,7 @@ corrected_images/1.jpg, and an iPhone IMG_E0001.JPG for an edited IMG_0001.JPG.
 """
 
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 MASK, MAP, COPY = "mask", "map", "copy"
@@ -25,6 +26,13 @@ _COMPOUND = re.compile(
     "((?:depth|normal|conf|confidence|disparity|mask)s?)(maps?|images?)?"
 )
 _IPHONE_EDIT = re.compile(r"^IMG_E(?=\d)", re.IGNORECASE)
+# A drone's second sensor: DJI's 0001_T, 0001_THRM and 0001_MS_NIR, Autel's IRX_0001, or plainly thermal/0001.
+_OTHER_BAND = re.compile(
+    r"(^|/)(dji_[^/]*\d_(t|ms_(g|r|re|nir))(_[^/]*)?|irx_\d+)$"
+    r"|(?<![a-z])(thermal|thrm|infrared|lwir|nir|ir)(?![a-z])(?![ _-][a-z]{2})",
+    re.IGNORECASE,
+)
+_SHOT_NUMBER = re.compile(r"(?:dji_(?:\d{14}_)?|.*?(?=\d+\D*$))(\d+)", re.IGNORECASE)
 _TEXTURE_LAYER = re.compile(r"(?<=texture)\d+", re.IGNORECASE)
 
 
@@ -41,6 +49,20 @@ def bare(name: str) -> tuple[str, ...]:
 def bare_folder(path: PurePath) -> tuple[str, ...]:
     """The same for a relative path's folders. One that is marked, such as sky_masks, says nothing."""
     return tuple(word for part in path.parent.parts if not marks(part) for word in bare(part))
+
+
+def other_bands(files: Sequence[PurePath]) -> list[PurePath]:
+    """The thermal and multispectral pictures, if they were taken along with visible ones.
+
+    Twins share their number. The time in DJI's names may differ by a second.
+    """
+
+    def numbers(paths: Iterable[PurePath]) -> set[int]:
+        return {int(found[1]) for path in paths if (found := _SHOT_NUMBER.match(path.stem))}
+
+    marked = [path for path in files if _OTHER_BAND.search(path.with_suffix("").as_posix())]
+    visible = [path for path in set(files) - set(marked) if not marks(path.as_posix())]
+    return marked if 2 * len(numbers(marked) & numbers(visible)) > len(numbers(marked)) else []
 
 
 def mask_names(stem: str, suffix: str) -> list[str]:

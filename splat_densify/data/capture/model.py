@@ -31,6 +31,13 @@ class Shot:
         return cls(name, lens_id, (w, x, y, z), tuple(pose[:3, 3].tolist()))
 
     @property
+    def is_solved(self) -> bool:
+        """Whether it has a usable pose. A solver or a tracker that has lost its way leaves others."""
+        return (
+            1e-9 < math.hypot(*self.quaternion) < math.inf and math.hypot(*self.translation) < MAX_COORDINATE
+        )
+
+    @property
     def world_to_camera(self) -> np.ndarray:
         """The pose as a float64 [4, 4] matrix."""
         length = math.hypot(*self.quaternion)
@@ -54,6 +61,10 @@ class Model:
     shots: tuple[Shot, ...]
     points: np.ndarray  # float64 [P, 3]
     colors: np.ndarray  # uint8 [P, 3]
+
+    def unsolved(self) -> list[Shot]:
+        """The shots whose pose or lens has no usable numbers."""
+        return [shot for shot in self.shots if not (shot.is_solved and self.lenses[shot.lens_id].is_solved)]
 
 
 @dataclass(frozen=True)
@@ -85,23 +96,30 @@ class FoundModel:
 
 
 def check_shots(model: Model, cameras_file: Path, images_file: Path) -> None:
-    """Refuse a model with a shot that cannot be rendered. Unused lenses do not matter."""
+    """Refuse a model that is malformed, or of which half is unsolved. Unused lenses do not matter."""
     names: set[str] = set()
     for shot in model.shots:
         if shot.name in names:
             raise InputError(f"{images_file} lists {shot.name!r} twice. Remove one of the entries.")
         names.add(shot.name)
-        if shot.lens_id not in model.lenses:
+        if shot.is_solved and shot.lens_id not in model.lenses:
             raise InputError(
                 f"{images_file}: {shot.name!r} uses camera {shot.lens_id}, which {cameras_file.name} lacks. "
                 "Use files of the same model."
             )
-        has_rotation = 1e-9 < math.hypot(*shot.quaternion) < math.inf
-        if not (has_rotation and math.hypot(*shot.translation) < MAX_COORDINATE):
-            raise InputError(
-                f"{images_file}: {shot.name!r} has no usable pose: quaternion {shot.quaternion}, "
-                f"translation {shot.translation}. Correct or remove it."
-            )
-    for lens_id in sorted({shot.lens_id for shot in model.shots}):
+    for lens_id in sorted({shot.lens_id for shot in model.shots if shot.is_solved}):
         if fault := model.lenses[lens_id].fault():
             raise InputError(f"{cameras_file}: camera {lens_id} {fault}")
+    if (unsolved := model.unsolved()) and 2 * len(unsolved) >= len(model.shots):
+        shot = unsolved[0]
+        cause = (
+            f"{cameras_file}: camera {shot.lens_id} needs finite parameters and a positive focal length, "
+            f"but has {model.lenses[shot.lens_id].params}."
+            if shot.is_solved
+            else f"{images_file}: {shot.name!r} has no usable pose: quaternion {shot.quaternion}, "
+            f"translation {shot.translation}."
+        )
+        raise InputError(
+            f"{cause} That leaves {len(model.shots) - len(unsolved):,} of {len(model.shots):,} photos, which "
+            "is too few. Correct the model, or find the poses again."
+        )

@@ -2,15 +2,20 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from splat_densify.data.capture import colmap
 from splat_densify.data.capture.clouds import with_cloud
-from splat_densify.data.capture.footage import holds_footage, is_video, prepare_advice
+from splat_densify.data.capture.footage import all_files, holds_footage, is_video, prepare_advice
+from splat_densify.data.capture.foreign import foreign_poses
+from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.model import FoundModel, Layout
 from splat_densify.data.capture.transforms import find_transforms, read_transforms
 from splat_densify.data.wording import explaining_os_errors, printable, some_of
 from splat_densify.errors import InputError
+
+_FILES_SOUGHT = 20_000  # for other programs' poses; the folder may be a whole disk
 
 
 def open_capture(dataset: Path, choice: Path | None = None) -> FoundModel:
@@ -18,6 +23,8 @@ def open_capture(dataset: Path, choice: Path | None = None) -> FoundModel:
     with explaining_os_errors(dataset):
         if is_video(dataset) and dataset.is_file():
             raise InputError(f"{printable(dataset)} is a video, with no poses. {prepare_advice(dataset)}")
+        if foreign := foreign_poses([dataset, dataset / choice, choice] if choice else [dataset]):
+            raise InputError(foreign[0])
         file = dataset if _is_json(dataset) and dataset.is_file() else None
         root = dataset.parent if file else dataset
         if choice and _is_json(choice):
@@ -61,6 +68,9 @@ def _refuse_footage(root: Path) -> None:
     deeper = {path.parent for pattern in ("*/sparse", "*/transforms*.json") for path in root.glob(pattern)}
     if hints := sorted(map(str, deeper | set(root.glob("transforms*.json")))):
         raise InputError(f"{root} holds no COLMAP model or transforms.json. Did you mean {some_of(hints)}?")
+    if foreign := foreign_poses(islice(all_files(root), _FILES_SOUGHT)):
+        lacking = f"{printable(root)} holds no COLMAP model or transforms.json."
+        raise InputError("\n".join([lacking, *foreign]))
     if holds_footage(root):
         raise InputError(
             f"{printable(root)} holds photos or video, but no COLMAP model or transforms.json "
@@ -101,7 +111,7 @@ def _with_own_photos(found: FoundModel, root: Path, file: Path | None) -> FoundM
     names = [shot.name for shot in found.model.shots]
     for folder in [] if file else colmap.all_models(root):
         with suppress(InputError):
-            if colmap.read_lenses(folder) == found.model.lenses and (
+            if _same_lenses(colmap.read_lenses(folder), found.model.lenses) and (
                 own := _photos_near(folder, names, root)
             ):
                 return replace(found, layout=own)
@@ -111,3 +121,8 @@ def _with_own_photos(found: FoundModel, root: Path, file: Path | None) -> FoundM
             if twin.model.lenses == found.model.lenses and {s.name for s in twin.model.shots} >= set(names):
                 return replace(found, layout=twin.layout)
     return found
+
+
+def _same_lenses(a: dict[int, Lens], b: dict[int, Lens]) -> bool:
+    """Compared as text, since an unsolved lens's NaN does not equal itself."""
+    return a.keys() == b.keys() and all(a[key] == b[key] or repr(a[key]) == repr(b[key]) for key in a)

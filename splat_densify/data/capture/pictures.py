@@ -4,13 +4,14 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
 
 from splat_densify.data.capture.limits import MAX_PIXELS, check_limit
+from splat_densify.data.capture.profiles import has_transparency, profile_of, to_srgb
 from splat_densify.errors import InputError
 from splat_densify.files import refuse_lfs_pointer
 
@@ -42,6 +43,7 @@ class Picture:
     orientation: int  # the EXIF orientation to apply; 1 keeps the stored pixel order
     checksum: int
     inverse: bool = False  # a mask in which black is what is kept
+    profile: bytes | None = field(default=None, repr=False)  # of a photo whose colours are not sRGB
 
 
 def same_shape(a: Size, b: Size) -> bool:
@@ -74,21 +76,22 @@ def check_picture(path: Path, camera: Size, fallback_orientation: int = 1) -> Pi
             "it back."
         )
     with open_picture(path) as image:
+        profile = profile_of(image)
         if image.format == "PNG":
             image.verify()
         else:
             image.draft(None, (1, 1))  # a JPEG is read to its end, at an eighth of the size
             image.load()
-        return Picture(path, size, tag, zlib.crc32(path.read_bytes()))
+        return Picture(path, size, tag, zlib.crc32(path.read_bytes()), profile=profile)
 
 
 def decode_photo(picture: Picture, least: Size) -> tuple[Image.Image, Image.Image | None]:
-    """The RGB photo composited on black, and its alpha unless it is opaque.
+    """The sRGB photo composited on black, and its alpha unless it is opaque.
 
     A JPEG of twice the size `least` or more comes back at that size, which saves most of the decoding.
     """
     with open_picture(picture.path) as image:
-        return _on_black(_decoded(image, picture, least))
+        return _on_black(to_srgb(_decoded(image, picture, least), picture.profile))
 
 
 def decode_mask(picture: Picture) -> Image.Image:
@@ -163,7 +166,7 @@ def _decoded(image: Image.Image, picture: Picture, least: Size, keep_nonzero: bo
 
 
 def _on_black(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:
-    if image.mode not in ("RGBA", "LA", "P", "PA") and "transparency" not in image.info:
+    if not has_transparency(image):
         return image.convert("RGB"), None
     *colors, alpha = image.convert("RGBA").convert("RGBa").split()
     return Image.merge("RGB", colors), None if alpha.getextrema()[0] == 255 else alpha

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
 from splat_densify.data.capture import cube
 from splat_densify.data.capture.lenses import Lens
@@ -54,6 +54,7 @@ class PhotoSource:
     picture: Picture
     mask: Picture | None = None
     importance: Picture | None = None
+    inside: Image.Image | None = field(default=None, compare=False)  # at any size; 0 on the photo's black rim
 
     def size(self, max_size: int | None) -> Size:
         """The photo's size with its longer side limited. Photos are never enlarged."""
@@ -71,8 +72,7 @@ class PhotoSource:
         least = self.picture.size if self.mask else working_size(self.picture.size, self._whole_size(size))
         colors, alpha = decode_photo(self.picture, least)
         valid = coverage(self.lens, size)
-        if self.mask:
-            keep = _kept(self.mask)
+        if keep := self._keep():
             wholly_kept = self._resample(keep, size, sharp=False) == 255
             valid = wholly_kept if valid is None else valid & wholly_kept
             colors = _painted_over(colors, keep, self._whole_size(size))
@@ -85,6 +85,13 @@ class PhotoSource:
             self._resample(alpha, size) if alpha else None,
             self._resample(decode_mask(self.importance), size, sharp=False) if self.importance else None,
         )
+
+    def _keep(self) -> Image.Image | None:
+        """255 where neither the mask nor a rim hides the photo. None if it has neither."""
+        keep = _kept(self.mask) if self.mask else None
+        if keep and self.inside:
+            return ImageChops.darker(keep, self.inside.resize(keep.size, Image.Resampling.NEAREST))
+        return keep or self.inside
 
     @property
     def _full_size(self) -> Size:

@@ -11,6 +11,7 @@ from splat_densify.data.splats.sog import META, ZIP_MAGIC, read_sog
 from splat_densify.data.splats.splat import read_splat
 from splat_densify.data.splats.spz import SpzAxes, read_spz
 from splat_densify.data.splats.spz.container import GZIP_MAGIC, MAGIC
+from splat_densify.data.splats.zipped import unzipped
 from splat_densify.data.wording import explaining_os_errors
 from splat_densify.errors import InputError
 from splat_densify.files import refuse_lfs_pointer
@@ -19,20 +20,15 @@ _RUN_RESULT = "splats.ply"
 
 
 def read_splats(path: Path, spz_axes: SpzAxes | None = None) -> Splats:
-    """The Gaussians of a splat file of any format, or the result of the run in a folder.
+    """The Gaussians of a splat file of any format, zipped or not, or the result of the run in a folder.
 
     `spz_axes` are the axes of an SPZ that does not name its own. The default is what SPZ specifies.
     """
     with explaining_os_errors(path):
         path = splat_file(path)
         refuse_lfs_pointer(path)
-        read = _reader(path)
-        if spz_axes and read is not read_spz:
-            raise InputError(f"{path} is not an SPZ, so its axes are not in doubt. Leave out --source-axes.")
-        try:
-            return read_spz(path, spz_axes) if spz_axes else read(path)
-        except MemoryError:
-            raise InputError(f"{path} holds more Gaussians than fit in this machine's memory.") from None
+        with unzipped(path) as file:
+            return _read(file, spz_axes)
 
 
 def splat_file(path: Path) -> Path:
@@ -47,6 +43,16 @@ def splat_file(path: Path) -> Path:
     if (path / "checkpoint.pt").exists():
         raise InputError(f"The run in {path} has not finished. Continue it with `train --resume`.")
     raise InputError(f"{path} is a folder without a {_RUN_RESULT}. Give a splat file or a run's folder.")
+
+
+def _read(path: Path, spz_axes: SpzAxes | None) -> Splats:
+    read = _reader(path)
+    if spz_axes and read is not read_spz:
+        raise InputError(f"{path} is not an SPZ, so its axes are not in doubt. Leave out --source-axes.")
+    try:
+        return read_spz(path, spz_axes) if spz_axes else read(path)
+    except MemoryError:
+        raise InputError(f"{path} holds more Gaussians than fit in this machine's memory.") from None
 
 
 def _reader(path: Path) -> Callable[[Path], Splats]:

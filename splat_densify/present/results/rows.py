@@ -18,7 +18,7 @@ _CHOICES = (
 _SIZES = ("steps", "budget", "max_size")
 _PATHS = ("init", "masks", "importance")  # they differ from run to run, so only their presence counts
 _NOT_SETTINGS = (
-    *("dataset", "fingerprint", "model", "skip_missing", "downscale", "exposure_spread"),
+    *("dataset", "fingerprint", "model", "skip_missing", "as_is", "downscale", "exposure_spread"),
     *("seed", "save_every", "device", "ranks", "lpips", "split_mark", "held_out"),
 )
 

@@ -1,6 +1,7 @@
 """COLMAP's text model files, as COLMAP, other tools and editors write them."""
 
 import codecs
+import math
 import re
 from array import array
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ _POINT_FORM = "POINT3D_ID X Y Z R G B ERROR TRACK..."
 
 _SEPARATOR = re.compile(r"\s*,\s*|\s+")
 _DECIMAL_COMMA = re.compile(r"\s([-+]?\d+(?:,\d{3})*,\d+(?:\.\d+)?(?:[eE][-+]?\d+)?),?(?:\s|$)")
+_WINDOWS_NAN = re.compile(r"[-+]?(nan\(\w*\)|1\.#(IND|INF|[QS]NAN)\d*(e[-+]\d+)?)", re.IGNORECASE)
 _STATED_COUNT = re.compile(r"#\s*(?:Number of|NB) \w+\s*:\s*(\d{1,18})\b", re.IGNORECASE)
 
 
@@ -75,6 +77,8 @@ def _number(field: str) -> float:
     try:
         return float(field)
     except ValueError:
+        if _WINDOWS_NAN.fullmatch(field):
+            return math.nan
         raise ValueError(f"{field[:40]!r} is not a number") from None
 
 
@@ -90,7 +94,7 @@ def _is_keypoint_line(line: str) -> bool:
     """Whether this is a row of X Y POINT3D_ID triples. Judging by content lets a file omit those rows."""
     fields = line.replace(",", " ").split()
     try:
-        ends = [float(field) for field in fields[:12] + fields[-3:]]
+        ends = [_number(field) for field in fields[:12] + fields[-3:]]
     except ValueError:
         return False
     if len(fields) % 3 and len(fields) > 10:

@@ -31,6 +31,10 @@ _TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False}
 _MOST_SKEW = 0.01  # in a rotation; enough for one printed with three decimals
 
 
+class Unsolved(InputError):
+    """A frame's pose or lens is not finite, as where a tracker has lost its way."""
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """One entry of "frames"."""
@@ -41,8 +45,8 @@ class Frame:
     own: Mapping[str, Any]
     shared: Mapping[str, Any]
 
-    def error(self, fault: str) -> InputError:
-        return InputError(printable(f"{self.file}, frame {self.number} ({self.photo.name}): {fault}"))
+    def error(self, fault: str, kind: type[InputError] = InputError) -> InputError:
+        return kind(printable(f"{self.file}, frame {self.number} ({self.photo.name}): {fault}"))
 
     def world_to_camera(self) -> np.ndarray:
         """In COLMAP's axes, [3, 4]. A scale, which Blender's cameras may carry, is taken out."""
@@ -52,7 +56,8 @@ class Frame:
         except (TypeError, ValueError, OverflowError):
             matrix = np.zeros((0, 4))
         if len(matrix) not in (3, 4) or not np.isfinite(matrix).all():
-            raise self.error('"transform_matrix" must be 4 rows of 4 finite numbers. Correct or remove it.')
+            fault = '"transform_matrix" must be 4 rows of 4 finite numbers. Correct or remove it.'
+            raise self.error(fault, Unsolved if len(matrix) in (3, 4) else InputError)
         if len(matrix) == 4 and np.abs(matrix[3, :3]).max() > 1e-6:
             raise self.error('"transform_matrix" must end in the row 0 0 0 1. Is it transposed?')
         with np.errstate(all="ignore"):
@@ -77,6 +82,9 @@ class Frame:
             lens = Lens(model, width, height, (*self._focal(width, height), *centre, *terms))
         if fault := lens.fault():
             raise self.error(f"its camera {fault}")
+        if not lens.is_solved:
+            fault = f"its camera needs a positive focal length, but has {lens.params}. Correct it."
+            raise self.error(fault, Unsolved)
         return lens
 
     def path(self, key: str) -> Path | None:
@@ -100,12 +108,14 @@ class Frame:
         return _TRUTH[word]
 
     def _finite(self, key: str, value: Any) -> float:
+        fault = f'"{key}" must be a finite number, not {value!r:.40}. Correct it.'
         try:
-            if not isinstance(value, bool) and math.isfinite(float(value)):
-                return float(value)
+            number = None if isinstance(value, bool) else float(value)
         except (TypeError, ValueError, OverflowError):
-            pass
-        raise self.error(f'"{key}" must be a finite number, not {value!r:.40}. Correct it.')
+            number = None
+        if number is None or not math.isfinite(number):
+            raise self.error(fault, InputError if number is None else Unsolved)
+        return number
 
     def _is_panorama(self, width: int, height: int) -> bool:
         if str(self._get("camera_model")).upper() != "EQUIRECTANGULAR":

@@ -12,7 +12,7 @@ from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.model import FoundModel, Layout, Model, Shot, check_shots
 from splat_densify.data.capture.names import INVERSE_MASK, Folder
 from splat_densify.data.capture.pictures import Size, open_picture, stored_size
-from splat_densify.data.capture.transforms.frames import Frame, is_path, photo_path, read_frames
+from splat_densify.data.capture.transforms.frames import Frame, Unsolved, is_path, photo_path, read_frames
 from splat_densify.data.wording import counted, one_per_line, printable, some_of
 from splat_densify.errors import InputError
 
@@ -38,7 +38,8 @@ def read_transforms(file: Path) -> FoundModel:
     frames = [*training, *tests]
     folder, names = _photo_folder(file, frames)
     lenses, shots = _cameras(frames, names, folder)
-    if any(f.flag("is_fisheye") and lenses[s.lens_id].is_pinhole for f, s in zip(frames, shots, strict=True)):
+    solved = [(frame, shot) for frame, shot in zip(frames, shots, strict=True) if shot.is_solved]
+    if any(frame.flag("is_fisheye") and lenses[shot.lens_id].is_pinhole for frame, shot in solved):
         notes.append(
             '"is_fisheye" has no effect while every distortion term is zero, as in Instant-NGP. For an ideal '
             'fisheye, set "camera_model" to "OPENCV_FISHEYE".'
@@ -116,7 +117,7 @@ def _cameras(
     frames: Sequence[Frame], names: Sequence[str], folder: Folder
 ) -> tuple[dict[int, Lens], tuple[Shot, ...]]:
     ids: dict[Lens, int] = {}
-    shots = []
+    shots, unsolved = [], []
     some_photo = next(filter(None, map(folder.find, names)))
     for frame, name in zip(frames, names, strict=True):
 
@@ -124,8 +125,14 @@ def _cameras(
             with open_picture(folder.find(name) or some_photo) as image:  # a missing one is reported later
                 return stored_size(image)
 
-        lens_id = ids.setdefault(frame.lens(photo_size), len(ids) + 1)
-        shots.append(Shot.at(name, lens_id, frame.world_to_camera()))
+        try:
+            lens_id = ids.setdefault(frame.lens(photo_size), len(ids) + 1)
+            shots.append(Shot.at(name, lens_id, frame.world_to_camera()))
+        except Unsolved as error:
+            unsolved.append(error)
+            shots.append(Shot(name, 1, (np.nan,) * 4, (np.nan,) * 3))  # it keeps its place in the split
+    if 2 * len(unsolved) >= len(frames):
+        raise unsolved[0]
     return {lens_id: lens for lens, lens_id in ids.items()}, tuple(shots)
 
 

@@ -105,7 +105,7 @@ class Bundle:
         # The other methods would inflate without a limit, and no viewer reads them.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise InputError(f"{self.path} has {name!r} in a compression other than deflate. {DAMAGED}")
-        with _unpacking(self.path), self._archive.open(entry) as member:
+        with unpacking(self.path), self._archive.open(entry) as member:
             return member.read(entry.file_size + 1)  # Reaching the end also checks the CRC.
 
     def _beside(self, name: str) -> Path:
@@ -127,13 +127,13 @@ def open_bundle(path: Path) -> Iterator[Bundle]:
     with path.open("rb") as file:
         archive = None
         if file.read(len(ZIP_MAGIC)) == ZIP_MAGIC:
-            with _unpacking(path):
+            with unpacking(path):
                 archive = zipfile.ZipFile(file)
         yield Bundle(path, archive)
 
 
 @contextmanager
-def _unpacking(path: Path) -> Iterator[None]:
+def unpacking(path: Path) -> Iterator[None]:
     try:
         yield
     except _ZIP_ERRORS as error:
