@@ -28,6 +28,7 @@ from splat_densify.data.capture.names import Folder
 from splat_densify.data.capture.opening import open_capture
 from splat_densify.data.capture.sources import Camera, PanoramaView, Photo, PhotoSource
 from splat_densify.data.options import DatasetOptions
+from splat_densify.data.splits import away_split
 from splat_densify.data.wording import counted, explaining_os_errors, one_per_line, some_of
 from splat_densify.errors import InputError
 
@@ -74,6 +75,7 @@ class Dataset:
     max_size: int | None
     depth_files: Mapping[str, Path] = field(default_factory=dict, repr=False)  # those that the dataset names
     strays: tuple[str, ...] = ()  # the names that `cameras` lacks, but would have with `as_is`
+    away: bool = False  # whether the test photos are far from the others, with unused photos in between
     _cache: _PhotoCache = field(default_factory=_PhotoCache, init=False, repr=False)
 
     @cached_property
@@ -141,7 +143,8 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
         importance = match_masks(options.importance, "--importance", photos)
         if not (masks or importance):
             notes += unused_mask_notes(layout, names)
-    held_out = _held_out(names, layout, options.test_every, notes)
+    away = None if options.hold_out == "every" or options.test_every == 1 else options.hold_out
+    held_out = scored = set() if away else _held_out(names, layout, options.test_every, notes)
     if options.masks and layout.masks:
         notes.append("--masks replaces the dataset's own masks.")
     if masks and (whole := [name for name in photos if name not in masks]):
@@ -157,6 +160,9 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
     points, colors = clean_points(*found.points, notes)
     sources, strays = repaired(sources, points, options.as_is, notes)
     owners, views = zip(*flat_views(sources, notes), strict=True)
+    if away:
+        held_out, scored = away_split([view.camera(None) for view in views], owners, away)
+        notes.append(f"--hold-out {away} scores {len(scored):,} of the {len(held_out):,} photos left out.")
     own_points, own_colors = clean_points(model.points, model.colors, []) if found.cloud else (points, colors)
     return Dataset(
         root=layout.root,
@@ -164,13 +170,14 @@ def build_dataset(path: Path, found: FoundModel, options: DatasetOptions) -> Dat
         model=replace(model, points=own_points, colors=own_colors),
         views=views,
         train=tuple(i for i, name in enumerate(owners) if name not in held_out),
-        test=tuple(i for i, name in enumerate(owners) if name in held_out),
+        test=tuple(i for i, name in enumerate(owners) if name in scored),
         points=points,
         colors=colors,
         notes=(*notes, *size_notes(sources), *_geometry_notes(views, points, found.file is not None)),
         max_size=options.max_size,
         depth_files=layout.depth_files,
         strays=tuple(view.shot.name for _, view in flat_views(strays, [])) if strays else (),
+        away=away is not None,
     )
 
 

@@ -137,7 +137,7 @@ def holding_out(dataset: Dataset, names: Collection[str]) -> Dataset:
         return dataset
     masked = [index for index, view in enumerate(dataset.views) if view.importance is not None]
     train = sorted(set(masked or range(len(dataset.views))) - set(test))
-    return replace(dataset, train=tuple(train), test=test)
+    return replace(dataset, train=tuple(train), test=test, away=False)
 
 
 def held_out_names(dataset: Dataset) -> list[str]:

@@ -10,7 +10,7 @@ from splat_densify.data.splats.sog.bundle import META, ZIP_MAGIC, unpacking
 from splat_densify.data.wording import printable, some_of
 from splat_densify.errors import InputError
 
-_SUFFIXES = (".ply", ".spz", ".sog", ".splat")
+_SUFFIXES = (".ply", ".spz", ".sog", ".splat", ".glb")
 _MOST_GROWTH, _HARMLESS = 100, 2**24  # a PLY padded with zeros packs to about a fifth; bytes
 
 
@@ -52,7 +52,7 @@ def _splat_entry(path: Path) -> zipfile.ZipInfo | None:
         return None
     if len(found) != 1:
         held = some_of([entry.filename for entry in found or names]) or "nothing"
-        state = "several splat files" if found else "no PLY, SOG, SPZ or .splat file"
+        state = "several splat files" if found else "no splat file"
         raise InputError(
             f"{path} is a ZIP with {state}: it holds {held}. Unpack it, and give one splat file."
         )
