@@ -34,6 +34,7 @@ def run(
     lpips_weights: Annotated[Path | None, arg(metavar="PATH", help_behavior_hint="")] = None,
     save_renders: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")] = None,
     focus: Annotated[str | None, arg(metavar="auto|BOX", help_behavior_hint="")] = None,
+    depth: Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")] = None,
 ) -> None:
     """Score a splat file on held-out photos. A run's own dataset, split, size and masks are the defaults.
 
@@ -45,8 +46,9 @@ def run(
         lpips_weights: VGG-16's weights or their folder, in place of that download. It implies --lpips.
         save_renders: Write the renders and their photos as PNG, into renders/ and gt/ of this folder.
         focus: Also score the subject in this box, as `train --focus` does.
+        depth: Measured depth maps to score the shape by. Default: the run's, or else the dataset's own.
     """
-    metrics = score_file(splats, dataset, options, typed, lpips, lpips_weights, save_renders, focus)
+    metrics = score_file(splats, dataset, options, typed, lpips, lpips_weights, save_renders, focus, depth)
     if as_json:
         say(json.dumps(metrics, indent=2))
         return
@@ -64,6 +66,7 @@ def score_file(
     lpips_weights: Path | None = None,
     save_renders: Path | None = None,
     focus: str | None = None,
+    depth: Path | None = None,
 ) -> dict[str, Any]:
     """What `eval --json` prints: the scores, and what `compare` needs to know of the file and the dataset."""
     from splat_densify.data.dataset import load_dataset
@@ -110,11 +113,15 @@ def score_file(
     with redirect_stdout(sys.stderr):  # gsplat announces on stdout that it compiles.
         device = choose_device("auto")[0]
         asked = [lpips_metric(dataset, lpips_weights, device)] if lpips or lpips_weights else []
-        metrics = evaluate(splats, dataset, device, metrics=(*METRICS, *asked), on_render=writer, focus=box)
+        metrics = evaluate(
+            splats, dataset, device, metrics=(*METRICS, *asked), on_render=writer, focus=box, depth=depth
+        )
     if not (scored := metrics["photos"].keys()):
         raise InputError(
             "The masks leave no pixel of any held-out photo to score. In --masks, black is ignored."
         )
+    if reason := metrics.get("depth_unscored"):
+        warn(f"The shape is not scored. {reason}")
     held_out = len(scored & (unseen or set()))
     if unseen is None:
         warn(f"{path} does not say which photos it was trained on. If it saw these, the scores are too high.")

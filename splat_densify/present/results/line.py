@@ -9,6 +9,8 @@ _SHOWN = {
     "ssim": "SSIM {:.4f}",
     "lpips": "LPIPS {:.4f}",
     "subject_psnr": "PSNR on the subject {:.2f} dB",
+    "depth_error": "depth error {:.1%}",
+    "depth_within_5": "{:.0%} of depths within 5%",
 }
 
 

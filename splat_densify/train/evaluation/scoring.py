@@ -1,7 +1,8 @@
 """Scores of Gaussians on held-out photos, as a viewer draws them: in their file's mode and background."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -15,6 +16,7 @@ from splat_densify.data.splats import Splats
 from splat_densify.densify import RegionScore
 from splat_densify.train.evaluation.away import Sight, exposed_like
 from splat_densify.train.evaluation.metrics import METRICS, Metric, has_pixels, photo_scores
+from splat_densify.train.evaluation.shape import DEPTH_KEYS, depth_scores, measured_maps, rendered_depth
 from splat_densify.train.evaluation.solidity import solidity
 from splat_densify.train.focus import focus_score
 from splat_densify.train.frame import evenly_spaced, frame_of
@@ -32,6 +34,7 @@ def evaluate(
     metrics: Sequence[Metric] = METRICS,
     on_render: Callable[[Tensor, View], None] | None = None,
     focus: Sequence[float] | None = None,
+    depth: Path | None = None,
 ) -> dict[str, Any]:
     """The mean of each metric over `dataset.test`, and each photo's own scores, ready for JSON.
 
@@ -39,7 +42,9 @@ def evaluate(
     Pixels that a mask or the lens rules out do not count. Without a test photo, `psnr`, `ssim` and
     `psnr_corrected` are None. `on_render` receives each render that is scored, with its view. `focus` is
     the box of `--focus`: the subject is then wherever the Gaussians inside it make up half of a pixel.
+    `depth_error` and `depth_within_5` are there if the dataset has measured maps, or the folder `depth` has.
     """
+    maps, unscored = measured_maps(dataset, depth)
     device = torch.device(device)
     frame = frame_of(dataset)
     gaussians = from_splats(splats, frame, device)
@@ -54,11 +59,16 @@ def evaluate(
             if focus is not None:
                 view = replace(view, importance=shown_of(focus_score(focus, frame), gaussians, view))
             photos[dataset.cameras[index].name] = photo_scores(image, view, metrics)
+            if index in maps.files:
+                measured = torch.from_numpy(maps.read(dataset, index) / frame.unit).to(device)
+                rendered = rendered_depth(gaussians, view, splats.antialiased)
+                photos[dataset.cameras[index].name] |= depth_scores(rendered, measured, view.valid)
             if on_render is not None:
                 on_render(image, view)
     probed = evenly_spaced(dataset.test or dataset.train, _SOLIDITY_PHOTOS)
     return {
-        **dict(_means(metrics, photos)),
+        **dict(_means({m.key: m.optional for m in metrics} | dict.fromkeys(DEPTH_KEYS, True), photos)),
+        **({"depth_unscored": unscored} if unscored else {}),
         "solidity": solidity(
             gaussians, dataset, frame, (load_view(dataset, frame, i).to(device) for i in probed)
         ),
@@ -84,10 +94,10 @@ def shown_of(region: RegionScore, gaussians: Mapping[str, Tensor], view: View) -
 
 
 def _means(
-    metrics: Iterable[Metric], photos: Mapping[str, Mapping[str, float]]
+    optional: Mapping[str, bool], photos: Mapping[str, Mapping[str, float]]
 ) -> Iterator[tuple[str, float | None]]:
-    for metric in metrics:
-        if values := [scores[metric.key] for scores in photos.values() if metric.key in scores]:
-            yield metric.key, fmean(values)
-        elif not metric.optional:
-            yield metric.key, None
+    for key in optional:
+        if values := [scores[key] for scores in photos.values() if key in scores]:
+            yield key, fmean(values)
+        elif not optional[key]:
+            yield key, None
