@@ -18,7 +18,7 @@ from splat_densify.data.wording import counted, some_of
 
 _FEWEST_PHOTOS, _MOST_PHOTOS = 3, 16  # that a rim is judged by
 _SIDE = 640  # pixels
-_BLACK, _LIT = 32, 48  # 8-bit levels; a JPEG's ringing beside the edge nearly reaches the first
+_BLACK, _LIT = 32, 48  # 8-bit levels
 _WIDEST_EDGE = 0.02  # of the longer side, within which the photos' edges may differ or be blurred
 _THIN, _WIDE = 0.05, 0.25  # shares of the frame
 
@@ -51,7 +51,9 @@ def _inside(sample: Sequence[PhotoSource]) -> np.ndarray | None:
         return None
     from scipy import ndimage  # slow to load, and most datasets do not get here
 
-    parts, count = ndimage.label(levels.max(axis=0) > _BLACK)
+    peak = levels.max(axis=0)
+    ringing = ndimage.maximum_filter(peak, 5) // 3  # what a JPEG may leave in the black beside a bright edge
+    parts, count = ndimage.label(peak > np.maximum(ringing, _BLACK))
     if count == 0:
         return None
     # The largest part alone, so that a caption or a clock in a black bar goes with the bar.
