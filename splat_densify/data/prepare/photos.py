@@ -1,4 +1,4 @@
-"""Copying photos into a new dataset: upright, in a format that COLMAP reads, and grouped by camera."""
+"""Copying photos into a new dataset: upright, in sRGB, readable by COLMAP, and grouped by camera."""
 
 import hashlib
 import os
@@ -21,6 +21,7 @@ from splat_densify.data.capture.pictures import (
     same_shape,
     stored_size,
 )
+from splat_densify.data.capture.profiles import has_transparency, profile_of, to_srgb
 from splat_densify.data.prepare.copies import second_copies
 from splat_densify.data.prepare.extra import load
 from splat_densify.data.prepare.panoramas import tagged_projection
@@ -77,6 +78,11 @@ def copy_photos(footage: Footage, images: Path, notes: list[str], report: Report
         notes.append(
             f"Left out {counted(len(repeated), 'photo')} that repeated another: {some_of(repeated)}."
         )
+    if placed := sum(still.place is not None for still in stills):
+        notes.append(
+            f"The copies of {counted(placed, 'photo')} keep their GPS tags, so whoever gets the dataset can "
+            "tell where they were taken."
+        )
     return stills
 
 
@@ -87,15 +93,15 @@ def _read(path: Path, formats: tuple[str, ...]) -> tuple[Still, Image.Image | No
             raise InputError(f"{path} is only {image.width}x{image.height}.")
         turn, exif = orientation(image), image.getexif()
         still = Still("", _camera(path, image, turn), _place(exif), tagged_projection(image))
-        is_plain = image.mode in ("RGB", "RGBA", "L") and turn == 1
+        profile = profile_of(image)
+        is_plain = image.mode in ("RGB", "RGBA", "L") and turn == 1 and profile is None
         if is_plain and path.suffix.lower() in _AS_THEY_ARE.get(image.format or "", ()):
             image.draft(None, (1, 1))  # only to see that the file is whole
             image.load()
             return still, None
-        tags, profile = _lens_tags(exif).tobytes(), image.info.get("icc_profile")
-        mode = "RGBA" if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info else "RGB"
-        converted = eight_bit(ImageOps.exif_transpose(image), path).convert(mode)
-        converted.info = {"exif": tags, "icc_profile": profile if image.mode.startswith("RGB") else None}
+        tags, mode = _lens_tags(exif).tobytes(), "RGBA" if has_transparency(image) else "RGB"
+        converted = to_srgb(eight_bit(ImageOps.exif_transpose(image), path), profile).convert(mode)
+        converted.info = {"exif": tags}
         return still, converted
 
 
@@ -129,7 +135,7 @@ def _lens_tags(exif: Image.Exif) -> Image.Exif:
     tags = *_OPTICS, _TAG.FocalPlaneXResolution, _TAG.FocalPlaneResolutionUnit, *_SENSOR_SIZE
     kept[ExifTags.IFD.Exif] = {tag: details[tag] for tag in tags if tag in details}
     kept[ExifTags.IFD.GPSInfo] = {
-        tag: v for tag, v in exif.get_ifd(ExifTags.IFD.GPSInfo).items() if 0 < tag < 5
+        tag: v for tag, v in exif.get_ifd(ExifTags.IFD.GPSInfo).items() if 0 < tag < 7
     }
     return kept
 

@@ -26,8 +26,8 @@ def mask_path(images: Path, name: str) -> Path:
 
 
 def save_still(image: Image.Image, path: Path) -> None:
-    """As a PNG, or as a JPEG that loses next to nothing, with the picture's tags and colour profile."""
-    metadata = {key: image.info[key] for key in ("exif", "icc_profile") if image.info.get(key)}
+    """As a PNG, or as a JPEG that loses next to nothing, with the picture's tags."""
+    metadata = {"exif": image.info.get("exif", b""), "icc_profile": None}
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix.lower() == ".png":
         image.save(path, compress_level=3, **metadata)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from splat_densify.data.capture.hdr import HDR_CURVES, frame_to_srgb
 from splat_densify.data.capture.names import decode_name
 from splat_densify.data.prepare.extra import load_av
 from splat_densify.data.prepare.panoramas import PART, WHOLE
@@ -24,7 +25,6 @@ _FEWEST, _MOST = 40, 300  # frames taken by default
 _REACH = 0.35  # of a stretch's length, either side of its middle, so that two picks are never neighbours
 _JUDGED_SIZE = 960  # pixels; small enough to average away the sensor's noise
 _WHOLE = 0.98  # of its stated length, for a video not to count as cut short
-_HDR_CURVES = (16, 18)  # PQ and HLG, as ITU-T H.273 numbers them
 _EQUIRECTANGULAR, _SINGLE_LENSES = 0, (4, 5, 6)  # FFmpeg's projections; those three are no panoramas
 _TWO_EYES = range(1, 8)  # FFmpeg's ways to pack a stereo pair
 
@@ -119,8 +119,8 @@ def _sharpest(
         return (numbered[0] + 0.5) * share / count
 
     with _opened(video) as stream:
-        if stream.codec_context.color_trc in _HDR_CURVES:
-            notes.append(f"{printable(video.name)} is HDR, so its colours will look pale. Film with HDR off.")
+        if stream.codec_context.color_trc in HDR_CURVES:
+            notes.append(f"{printable(video.name)} is HDR, so its frames were converted to sRGB.")
         frames = enumerate(_decoded(stream, video, notes))
         central = (frame for frame in frames if abs(position(frame) % 1 - 0.5) <= reach)
         for _, stretch in groupby(central, lambda frame: int(position(frame))):
@@ -166,10 +166,11 @@ def _projection(frame: Any) -> str | None:
 
 
 def _upright(frame: Any, pixel_aspect: float) -> Image.Image:
-    """As a player shows it: with square pixels, and turned or mirrored as the file says."""
+    """As a player shows it: in sRGB, with square pixels, and turned or mirrored as the file says."""
     image = frame.to_image(
         width=round(frame.width * pixel_aspect), height=frame.height, interpolation="BICUBIC"
     )
+    image = frame_to_srgb(image, frame.color_trc, frame.color_primaries)
     if (matrix := _tag(frame, "DISPLAYMATRIX")) is None:
         return image.rotate(90 * round(frame.rotation / 90), expand=True)
     a, b, _, c, d = struct.unpack_from("5i", matrix)  # (x, y) is shown at (ax + cy, bx + dy)
