@@ -33,7 +33,7 @@ def test_another_programs_poses_are_named_with_the_way_out(tmp_path, name, encod
 def test_an_editors_sidecar_holds_no_poses(tmp_path):
     save(tmp_path / "a.jpg", noise())
     (tmp_path / "a.xmp").write_text('<x:xmpmeta crs:Exposure2012="0.5"/>')
-    with pytest.raises(InputError, match="splat-densify prepare"):
+    with pytest.raises(InputError, match="Find the poses with this command"):
         load_dataset(tmp_path)
 
 

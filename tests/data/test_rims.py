@@ -98,8 +98,10 @@ def test_a_dark_scene_has_no_rim(tmp_path, kind, points):
     assert dataset.photo(1).valid is None
 
 
-def test_a_tall_vase_is_told_from_an_upright_video_by_its_points(tmp_path):
+def test_a_tall_vase_is_told_from_a_round_picture_by_its_points(tmp_path):
     model = small_model(NAMES, LENS)
     shots = tuple(replace(shot, translation=(0.0, 0.0, 4.0)) for shot in model.shots)
-    model = replace(model, shots=shots, points=model.points / 4)
-    assert load_dataset(capture(tmp_path, lambda _: abs(X) < 0.35, model)).photo(1).valid is None
+    for reach, has_rim in (0.25, False), (1, True):
+        scene = replace(model, shots=shots, points=reach * model.points)
+        dataset = load_dataset(capture(tmp_path, lambda _: abs(X) < 0.5 - 0.3 * Y**2, scene))
+        assert (dataset.photo(1).valid is not None) == has_rim

@@ -115,3 +115,11 @@ def test_a_model_that_is_half_unsolved_is_refused(tmp_path):
     write_capture(tmp_path, with_shots({i: {"quaternion": (np.nan,) * 4} for i in range(6)}))
     with pytest.raises(InputError, match=r"'00.png' has no usable pose.*leaves 6 of 12"):
         load_dataset(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["caliterra", "fern", "garden", "lund", "room", "skull", "toy"])
+def test_real_scenes_need_no_repair(scenes, name):
+    dataset = load_dataset(scenes / name)
+    assert len(dataset.views) == len(dataset.model.shots)
+    assert not any(view.inside or view.picture.profile for view in dataset.views)

@@ -70,7 +70,8 @@ def _refuse_footage(root: Path) -> None:
         raise InputError(f"{root} holds no COLMAP model or transforms.json. Did you mean {some_of(hints)}?")
     if foreign := foreign_poses(islice(all_files(root), _FILES_SOUGHT)):
         lacking = f"{printable(root)} holds no COLMAP model or transforms.json."
-        raise InputError("\n".join([lacking, *foreign]))
+        otherwise = "Without that program, `splat-densify prepare` finds new poses from the photos."
+        raise InputError("\n".join([lacking, *foreign, otherwise]))
     if holds_footage(root):
         raise InputError(
             f"{printable(root)} holds photos or video, but no COLMAP model or transforms.json "

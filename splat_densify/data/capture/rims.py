@@ -88,8 +88,10 @@ def _is_framed(picture: np.ndarray) -> bool:
 
 
 def _is_empty_space(rim: np.ndarray, sample: Sequence[PhotoSource], points: np.ndarray) -> bool:
-    """A vase that turns in the dark keeps its outline too. But behind a wide rim, the scene goes on."""
-    if rim.mean() < _WIDE or len(points) < FEWEST_POINTS:
+    """A vase that turns in the dark keeps its outline too. But behind a wide, curved rim, the scene goes on."""
+    inside = ~rim
+    is_rectangle = inside.sum() > 0.98 * inside.any(axis=0).sum() * inside.any(axis=1).sum()
+    if is_rectangle or rim.mean() < _WIDE or len(points) < FEWEST_POINTS:
         return False
     places = np.concatenate([places_in_view(points, s.shot, s.lens) for s in sample])
     from scipy.ndimage import binary_erosion
