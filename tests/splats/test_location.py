@@ -27,7 +27,7 @@ from tests.splats.splat_samples import random_splats
 
 LUND = np.array([3_507_514.0, 822_183.0, 5_245_597.0])  # Earth-centred, at 55.7 N and 13.2 E
 UTM = np.array([386_512.0, 6_366_412.0, 40.0])  # Its northing is the Earth's radius.
-SHARED = ".sog", ".spz", ".compressed.ply"
+SHARED = ".sog", ".spz", ".compressed.ply", ".glb"
 
 
 def georeferenced(run, dataset, place, folder):
