@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     from numpy import ndarray
 
     from splat_densify.cli.progress import Display
+    from splat_densify.data.dataset import Camera
 
 _USUAL_SIZE = 1280, 720
-_MOST_FRAMES, _SHORTEST, _LONGEST = 99_999, 16, 7680
+_SHORTEST, _LONGEST = 16, 7680
 
 
 def run(
@@ -38,58 +39,100 @@ def run(
     device: DeviceName = "auto",
     overwrite: bool = False,
     background: Annotated[str | None, arg(metavar="COLOUR|transparent", help_behavior_hint="")] = None,
+    path: Annotated[Path | None, arg(metavar="FILE.json", help_behavior_hint="")] = None,
+    maps: Annotated[str | None, arg(metavar="depth,normal", help_behavior_hint="")] = None,
 ) -> None:
-    """Film Gaussians along a smooth path through their cameras, or in an orbit if there are none.
+    """Film Gaussians along a smooth path through their cameras, in an orbit, or along your own path.
 
     Args:
-        splats: A run's folder, or a .ply, .sog, .spz or .splat file from any trainer.
+        splats: A run's folder, or a .ply, .sog, .spz, .glb or .splat file from any trainer.
         out: An .mp4 video or a looping .webp (both need the `capture` extra), or a folder for PNG files.
         dataset: The path follows its cameras. Default: those of the run.
         orbit: Circle what the first camera looks at, also if there are cameras to follow.
-        depth: Show distance in place of colour: red is near and blue is far.
+        depth: Show distance in place of colour: red is near and blue is far. For numbers, give --maps.
         frames: How many, at 30 a second; more is slower and calmer. Default: chosen for the path's length.
         size: The longer side of a frame, or both, as in 1080x1920. Default: that of the photos, up to 1280.
         device: Where to draw. `auto` takes a GPU if a trial render works on it.
         overwrite: Replace the video, or the frames in the folder.
         background: black, white, R,G,B, hex, or transparent (not for .mp4). Default: the one trained on.
+        path: Follow a camera_path.json from `view` or nerfstudio, or a transforms.json, pose by pose.
+        maps: Also write these as numbers, in folders beside the frames. maps.json has the unit of depth.
     """
     from splat_densify.cli.progress import open_display
     from splat_densify.present import camera_path
     from splat_densify.present.cameras import find_cameras
     from splat_densify.present.closeup import close_up_along
-    from splat_densify.present.film_files import check_film_destination, write_film
+    from splat_densify.present.film_files import MAPS, check_film_destination, is_folder
     from splat_densify.present.framing import frame, usual_size
     from splat_densify.present.opening import open_splats, within_degree_3
+    from splat_densify.present.path_files import Route, read_route
 
-    if frames is not None and not 1 <= frames <= _MOST_FRAMES:
-        raise InputError(f"--frames is {frames}, but it must be from 1 to {_MOST_FRAMES:,}.")
+    if frames is not None and not 1 <= frames <= camera_path.MOST_FRAMES:
+        raise InputError(f"--frames is {frames}, but it must be from 1 to {camera_path.MOST_FRAMES:,}.")
+    if path and (orbit or frames):
+        raise InputError(f"--path gives every frame. Leave out {'--orbit' if orbit else '--frames'}.")
+    kinds = (
+        [] if maps is None else sorted({kind.strip().removesuffix("s") for kind in maps.lower().split(",")})
+    )
+    if not set(kinds) <= set(MAPS):
+        raise InputError(f"--maps is {maps!r}, but it must be depth, normal or depth,normal.")
     sides = None if size is None else _sides(str(size))
     behind = None if background is None else _background(background)
-    check_film_destination(out, overwrite, transparent=behind == "transparent")
+    check_film_destination(out, overwrite, behind == "transparent", kinds)
     gaussians = within_degree_3(open_splats(splats), splats)
     cameras = find_cameras(splats, gaussians, dataset)
     shape = usual_size(cameras) if cameras else gaussians.photo_size or _USUAL_SIZE
-    usual = min(max(*shape, _SHORTEST), _USUAL_SIZE[0]) if cameras else _USUAL_SIZE[0]
-    width, height = _frame_size(shape, sides or (usual,))
-    if orbit or not cameras:
-        framing, tour = frame(gaussians, cameras), None
-    else:  # from where the photos were taken, whatever view the file records
-        framing = frame(replace(gaussians, viewpoint=()), cameras)
-        tour = camera_path.tour(cameras, gaussians.offset, framing.distance, frames)
-    framing, path = close_up_along(gaussians, framing, tour or camera_path.orbit(framing, frames))
+    if path:
+        framing, route, way = frame(gaussians, cameras), read_route(path, gaussians, shape), f"along {path}"
+        route = replace(route, cameras=_sized(route.cameras, sides, video=not is_folder(out)))
+        if route.crop:
+            gaussians = gaussians.select(route.crop.holds(gaussians))
+    else:
+        if orbit or not cameras:
+            framing, tour = frame(gaussians, cameras), None
+        else:  # from where the photos were taken, whatever view the file records
+            framing = frame(replace(gaussians, viewpoint=()), cameras)
+            tour = camera_path.tour(cameras, gaussians.offset, framing.distance, frames)
+        framing, poses = close_up_along(gaussians, framing, tour or camera_path.orbit(framing, frames))
+        usual = min(max(*shape, _SHORTEST), _USUAL_SIZE[0]) if cameras else _USUAL_SIZE[0]
+        route = Route(poses.cameras(framing, gaussians.offset, *_frame_size(shape, sides or (usual,))))
+        way = f"past {len(cameras):,} cameras" if tour else "in an orbit"
 
     from splat_densify.kernels.threads import reserve_cores
+    from splat_densify.present.film_files import write_film
+    from splat_densify.present.film_maps import write_with_maps
     from splat_densify.present.filming import Film, Shot
     from splat_densify.train.device import choose_device
 
     chosen, reason = choose_device(device)
-    count, route = len(path.eyes), f"past {len(cameras):,} cameras" if tour else "in an orbit"
-    say(f"Rendering {count:,} frames of {width} by {height} pixels, {route}. {reason}")
+    count, (width, height) = len(route.cameras), usual_size(route.cameras)
+    say(f"Rendering {count:,} frames of {width} by {height} pixels, {way}. {reason}")
     with open_display() as display, reserve_cores() if chosen.type == "cpu" else nullcontext():
-        film = Film(gaussians, Shot(framing, path, width, height, behind), chosen)
+        film = Film(gaussians, Shot(framing, route.cameras, behind or route.background), chosen)
         pictures = _with_progress(film.depths() if depth else film.colors(), count, display)
-        written = write_film(out, pictures, overwrite=overwrite)
-    say(f"Wrote {out}: {count:,} frames in {file_size(written)}.")
+        if kinds:
+            written, step = write_with_maps(out, pictures, film, kinds, overwrite=overwrite)
+        else:
+            written = write_film(out, pictures, overwrite=overwrite, rate=route.rate)
+    unit = f" A step of depth is {step:g} of the scene's unit." if "depth" in kinds else ""
+    say(f"Wrote {out}: {count:,} frames in {file_size(written)}.{unit}")
+
+
+def _sized(cameras: Sequence[Camera], sides: tuple[int, ...] | None, video: bool) -> Sequence[Camera]:
+    """Those of a path file keep their own sizes, unless --size is given or a video needs even ones."""
+    from splat_densify.present.camera_path import refitted
+
+    shapes = [(camera.width, camera.height) for camera in cameras]
+    sizes = [_frame_size(shape, sides or shape) for shape in shapes] if sides or video else shapes
+    if (longest := max(map(max, sizes))) > _LONGEST:
+        raise InputError(
+            f"The path asks for {longest:,} pixels a side, but {_LONGEST:,} is the most. Give --size."
+        )
+    if video and len(set(sizes)) > 1:
+        raise InputError(
+            "The path's frames differ in size. Give one, as in --size 1920x1080, or a folder as --out."
+        )
+    return [refitted(camera, *size) for camera, size in zip(cameras, sizes, strict=True)]
 
 
 def _sides(size: str) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -10,11 +10,15 @@ from scipy.spatial.transform import Rotation, Slerp
 
 from splat_densify.data.capture.sources import without_side_views
 from splat_densify.data.dataset import Camera
+from splat_densify.data.run_cameras import centred_lens, posed
 from splat_densify.present.framing import Framing
+
+FRAMES_PER_SECOND = 30
+MOST_FRAMES = 99_999  # as many as the names of frames have digits for
 
 # A move is measured in radians: the camera's turn, and its travel over its distance to the subject.
 _MOVE_PER_FRAME = 0.03
-_FEWEST_FRAMES, _MOST_FRAMES, _ORBIT_FRAMES = 120, 900, 240
+_SHORTEST_TOUR, _LONGEST_TOUR, _ORBIT_FRAMES = 120, 900, 240
 _SAMPLES = 4096
 
 
@@ -24,6 +28,21 @@ class CameraPath:
     """[F, 3, 3]; the rows are right, down and forward."""
     eyes: np.ndarray
     """[F, 3]."""
+
+    def cameras(self, framing: Framing, offset: np.ndarray, width: int, height: int) -> list[Camera]:
+        """One for each frame, with a lens that holds as much as the first view does."""
+        focal = height / 2 / framing.half_height(width / height)
+        K = centred_lens(focal, focal, width, height)
+        poses = zip(self.rotations, self.eyes + offset, strict=True)
+        return [Camera(str(index), posed(*pose), K, width, height) for index, pose in enumerate(poses)]
+
+
+def refitted(camera: Camera, width: int, height: int) -> Camera:
+    """With a picture of another size, which holds all of the old one in its middle."""
+    zoom = min(width / camera.width, height / camera.height)
+    margins = (width - zoom * camera.width) / 2, (height - zoom * camera.height) / 2
+    K = np.array([[zoom, 0, margins[0]], [0, zoom, margins[1]], [0, 0, 1]]) @ camera.K
+    return replace(camera, K=K, width=width, height=height)
 
 
 def orbit(framing: Framing, frames: int | None) -> CameraPath:
@@ -73,7 +92,7 @@ def _paced(
     if closed:
         rotations, eyes = np.concatenate([rotations, rotations[:1]]), np.concatenate([eyes, eyes[:1]])
     stops = np.append(0, np.cumsum(_moves(_coordinates(rotations, eyes / distance)) + 1e-12))
-    frames = frames or int(np.clip(stops[-1] / _MOVE_PER_FRAME, _FEWEST_FRAMES, _MOST_FRAMES))
+    frames = frames or int(np.clip(stops[-1] / _MOVE_PER_FRAME, _SHORTEST_TOUR, _LONGEST_TOUR))
     along = np.linspace(0, stops[-1], frames, endpoint=not closed)
     return CameraPath(
         Slerp(stops, Rotation.from_matrix(rotations))(along).as_matrix(),

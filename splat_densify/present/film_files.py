@@ -2,7 +2,9 @@
 
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,10 @@ from PIL import Image
 from splat_densify.data.splats.export import check_destination
 from splat_densify.errors import InputError
 from splat_densify.files import atomic_write, naming_errors, put_in_place
+from splat_densify.present.camera_path import FRAMES_PER_SECOND
 
-FRAMES_PER_SECOND = 30
+MAPS = "depth", "normal"
+MAPS_RECORD = "maps.json"
 
 _FRAME_NAME = re.compile(r"frame_[0-9]{5}\.png")
 # For each ending: the container's options, and the codecs with theirs, the best first.
@@ -24,10 +28,16 @@ _VIDEOS: dict[str, tuple[dict[str, str], dict[str, dict[str, str]]]] = {
 _BT601, _SRGB_PRIMARIES, _SRGB_CURVE = 6, 1, 13  # as H.273 numbers them
 
 
-def check_film_destination(out: Path, overwrite: bool, transparent: bool = False) -> None:
+def check_film_destination(
+    out: Path, overwrite: bool, transparent: bool = False, maps: Collection[str] = ()
+) -> None:
     """Refuse now, not after the rendering."""
-    if not _is_folder(out):
+    if not is_folder(out):
         ending = check_destination(out, overwrite, _VIDEOS)
+        if maps:
+            raise InputError(
+                "--maps writes PNG files beside the frames. Give a folder as --out, not a video."
+            )
         if transparent and ending == ".mp4":
             raise InputError(
                 "An .mp4 cannot be transparent. Give a .webp as --out, or a folder for PNG files."
@@ -36,47 +46,80 @@ def check_film_destination(out: Path, overwrite: bool, transparent: bool = False
     elif out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Name a folder, or end the name in {' or '.join(_VIDEOS)}.")
     else:
-        _replaceable_frames(out, overwrite)
+        _earlier_film(out, overwrite, maps)
 
 
-def write_film(out: Path, frames: Iterable[np.ndarray], *, overwrite: bool = False) -> int:
+def write_film(
+    out: Path, frames: Iterable[np.ndarray], *, overwrite: bool = False, rate: float = FRAMES_PER_SECOND
+) -> int:
     """Returns the bytes written. What `out` held is replaced only once every frame is there."""
-    if _is_folder(out):
-        return _write_pictures(out, frames, overwrite)
+    if is_folder(out):
+        with film_folder(out, overwrite) as partial:
+            for index, frame in enumerate(frames):
+                save_frame(partial, index, frame)
+        return film_size(out)
     out.parent.mkdir(parents=True, exist_ok=True)
-    _write_video(out, frames, overwrite)
+    _write_video(out, frames, overwrite, Fraction(rate).limit_denominator(1001))
     return out.stat().st_size
 
 
-def _is_folder(out: Path) -> bool:
+def is_folder(out: Path) -> bool:
     return out.is_dir() or not re.fullmatch(r"\.[a-z][a-z0-9]{1,3}", out.suffix.lower())
+
+
+def frame_name(index: int) -> str:
+    return f"frame_{index:05d}.png"
+
+
+def save_frame(folder: Path, index: int, pixels: np.ndarray) -> None:
+    Image.fromarray(pixels).save(folder / frame_name(index), compress_level=3)
+
+
+def film_size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in _film_in(folder))
+
+
+@contextmanager
+def film_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield an empty folder. If the block ends well, the film in it takes the place of that in `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with naming_errors(folder), tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        yield (partial := Path(name))
+        old = _earlier_film(folder, overwrite, [kind for kind in MAPS if (partial / kind).exists()])
+        new = {path: folder / path.relative_to(partial) for path in _film_in(partial)}
+        for path, place in new.items():
+            place.parent.mkdir(exist_ok=True)
+            put_in_place(path, place, overwrite=overwrite)
+        for path in set(old) - set(new.values()):
+            path.unlink()
+        for emptied in {path.parent for path in old} - {folder}:
+            with suppress(OSError):
+                emptied.rmdir()
 
 
 def _frames_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*") if _FRAME_NAME.fullmatch(path.name))
 
 
-def _replaceable_frames(folder: Path, overwrite: bool) -> list[Path]:
-    if (frames := _frames_in(folder)) and not overwrite:
+def _film_in(folder: Path) -> list[Path]:
+    """Its files. Maps without our record are not a film's: a dataset's have the same names."""
+    if not (record := folder / MAPS_RECORD).exists():
+        return _frames_in(folder)
+    return [record, *(path for inner in (".", *MAPS) for path in _frames_in(folder / inner))]
+
+
+def _earlier_film(folder: Path, overwrite: bool, maps: Collection[str]) -> list[Path]:
+    """The files that a new film with `maps` replaces."""
+    old = _film_in(folder)
+    for inner in (folder / kind for kind in maps):
+        if inner.is_file() or set(_frames_in(inner)) - set(old):
+            raise InputError(f"{inner} exists, and `render` did not write it. Choose another folder.")
+    if old and not overwrite:
         raise InputError(f"{folder} already holds frames. Choose another folder, or pass --overwrite.")
-    return frames
+    return old
 
 
-def _write_pictures(folder: Path, frames: Iterable[np.ndarray], overwrite: bool) -> int:
-    folder.mkdir(parents=True, exist_ok=True)
-    with naming_errors(folder), tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as partial:
-        for index, frame in enumerate(frames):
-            Image.fromarray(frame).save(Path(partial, f"frame_{index:05d}.png"), compress_level=3)
-        old, new = _replaceable_frames(folder, overwrite), _frames_in(Path(partial))
-        size = sum(path.stat().st_size for path in new)
-        for path in new:
-            put_in_place(path, folder / path.name, overwrite=overwrite)
-        for path in set(old) - {folder / path.name for path in new}:
-            path.unlink()
-        return size
-
-
-def _write_video(path: Path, frames: Iterable[np.ndarray], overwrite: bool) -> None:
+def _write_video(path: Path, frames: Iterable[np.ndarray], overwrite: bool, rate: Fraction) -> None:
     import av
 
     ending = path.suffix.lower()
@@ -85,7 +128,7 @@ def _write_video(path: Path, frames: Iterable[np.ndarray], overwrite: bool) -> N
         atomic_write(path, overwrite=overwrite) as file,
         av.open(file, "w", ending[1:], container_options) as container,
     ):
-        stream: Any = container.add_stream(codec, FRAMES_PER_SECOND, codecs[codec])
+        stream: Any = container.add_stream(codec, rate, codecs[codec])
         # What PyAV converts with. Players take an unmarked video for BT.709, which would shift its colours.
         context = stream.codec_context
         context.colorspace, context.color_primaries, context.color_trc = _BT601, _SRGB_PRIMARIES, _SRGB_CURVE
@@ -95,7 +138,7 @@ def _write_video(path: Path, frames: Iterable[np.ndarray], overwrite: bool) -> N
                 stream.pix_fmt = stored
                 stream.height, stream.width = frame.shape[:2]
                 if not codecs[codec]:  # These have no setting for quality.
-                    stream.bit_rate = FRAMES_PER_SECOND * frame.size // 8
+                    stream.bit_rate = rate * frame.size // 8
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, pixels)))
         container.mux(stream.encode())
 

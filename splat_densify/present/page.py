@@ -52,7 +52,7 @@ def _still(splats: Splats, cameras: Sequence[Camera], name: str) -> Markup:
     framing = close_up(splats, frame(splats, cameras))
     aspect = min(max(framing.aspect, 0.5), 2)
     width, height = (round(_STILL_SIZE * min(share, 1)) for share in (aspect, 1 / aspect))
-    shot = Shot(framing, orbit(framing, 1), width, height)
+    shot = Shot(framing, orbit(framing, 1).cameras(framing, splats.offset, width, height))
     (pixels,) = Film(splats.with_sh_degree(min(splats.sh_degree, 3)), shot, torch.device("cpu")).colors()
     advice = (
         " is a 3D scene, and this is a still picture of it. To move around in it, save the file and open it "
