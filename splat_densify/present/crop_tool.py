@@ -18,7 +18,7 @@ from splat_densify.errors import InputError
 from splat_densify.present.cropping import Box, subject_box
 from splat_densify.present.framing import Framing, up_direction
 from splat_densify.present.levelling import level_axes, level_origin
-from splat_densify.present.viser_scene import DISTANCE
+from splat_densify.present.viser_scene import DISTANCE, paragraph, to_viewer
 
 if TYPE_CHECKING:
     from viser import CameraHandle, GuiEvent, TransformControlsEvent, ViserServer
@@ -28,7 +28,6 @@ _CORNERS = np.array(list(product((0, 1), repeat=3)))
 _EDGES = np.array([(a, b) for a in _CORNERS for b in _CORNERS if (b >= a).all() and (b - a).sum() == 1])
 _FAR = 100 * DISTANCE  # where an open side is drawn
 _ROUNDING = 1e-3  # of a flag's numbers, as a share of the longest side
-_FAULT = '<p style="margin: 0 12px 12px; color: #ff8787; font-size: 13px">{} The box has not changed.</p>'
 
 
 class CropTool:
@@ -88,6 +87,10 @@ class CropTool:
         """Empty while the box is off."""
         return "--level " * self._levelled + self._crop if self._on.value else ""
 
+    def box(self) -> Box | None:
+        """That of the flags, in the coordinates of the Gaussians."""
+        return self._box() if self._on.value and self._crop else None
+
     def _switched(self, event: GuiEvent) -> None:
         with self._busy:
             if not len(self._corners):
@@ -142,7 +145,7 @@ class CropTool:
             try:
                 level, box = self._read(self._text.value)
             except InputError as error:
-                self._fault.content = _FAULT.format(error)  # None of the typed text is in it.
+                self._fault.content = paragraph(f"{error} The box has not changed.", fault=True)
                 return
             self._use_coordinates(level)
             self._level.value, self._before_turning = level, None  # type: ignore[misc]  # as in `_retype`
@@ -175,7 +178,7 @@ class CropTool:
             self._origin = level_origin(self._cameras) - self._splats.offset
         upright = self._framing.upright()
         self._frame.wxyz = np.roll(Rotation.from_matrix(upright @ self._axes.T).as_quat(), 1)
-        self._frame.position = upright @ (self._origin - self._framing.target) * self._zoom
+        self._frame.position = to_viewer(self._origin, self._framing)
 
     def _find_box(self) -> None:
         box = subject_box(self._splats, self._cameras, self._axes)
@@ -207,5 +210,8 @@ class CropTool:
         self._show(rows[::stride], f", {len(rows):,} in the box")
 
     def _rows(self) -> np.ndarray:
+        return np.flatnonzero(self._box().holds(self._splats))
+
+    def _box(self) -> Box:
         box, shift = Box.typed(self._crop.partition("=")[2]), self._axes @ self._origin
-        return np.flatnonzero(Box(self._axes, box.low + shift, box.high + shift).holds(self._splats))
+        return Box(self._axes, box.low + shift, box.high + shift)

@@ -18,6 +18,8 @@ from splat_densify.errors import InputError
 from splat_densify.present.text import escape_controls
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from numpy import ndarray
     from viser import ViserServer
 
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from splat_densify.data.splats import Splats
     from splat_densify.present.crop_tool import CropTool
     from splat_densify.present.framing import Framing
+    from splat_densify.present.path_tool import PathTool
+    from splat_densify.present.ruler import Ruler
 
 _SECONDS_TO_DELIVER = 1.0
 
@@ -65,7 +69,7 @@ class Viewer:
 
         from splat_densify.present.closeup import close_up
         from splat_densify.present.framing import frame
-        from splat_densify.present.viser_scene import DISTANCE
+        from splat_densify.present.viser_scene import DISTANCE, NEAR, to_viewer
 
         self._framing = framing = close_up(splats, frame(splats, cameras))
         self._cameras = cameras
@@ -73,10 +77,10 @@ class Viewer:
         tall = framing.half_height(framing.aspect)
         self._call(read_script("controls.js"), tall * framing.aspect, tall)
         camera = self._server.initial_camera
-        camera.position = framing.upright() @ (framing.eye - framing.target) * (DISTANCE / framing.distance)
+        camera.position = to_viewer(framing.eye, framing)
         camera.look_at = (0.0, 0.0, 0.0)
         camera.fov = framing.field_of_view
-        camera.near, camera.far = DISTANCE / 100, DISTANCE * 1000
+        camera.near, camera.far = DISTANCE * NEAR, DISTANCE * 1000
         self._server.scene.set_background_image(np.array([[splats.background]], np.uint8), format="png")
         self.show(splats)
 
@@ -89,12 +93,20 @@ class Viewer:
         self._count = len(splats)
         self._show_rows(slice(None), remark)
 
-    def offer_crop(self, splats: Splats) -> CropTool:
-        """Add a box to crop by. `splats` are those on show, and all of them can be drawn."""
+    def offer_tools(self, splats: Splats, source: Path) -> tuple[CropTool, Ruler, PathTool]:
+        """Add them to the panel. `splats` are those on show, from `source`, and all of them can be drawn."""
         from splat_densify.present.crop_tool import CropTool
+        from splat_densify.present.path_tool import PathTool
+        from splat_densify.present.ruler import Ruler
 
         assert self._framing is not None, "start() comes first"
-        return CropTool(self._server, splats, self._cameras, self._framing, self._show_rows)
+        server, framing = self._server, self._framing
+        crop = CropTool(server, splats, self._cameras, framing, self._show_rows)
+        return (
+            crop,
+            Ruler(server, splats, framing, crop.box),
+            PathTool(server, splats, framing, crop.box, source),
+        )
 
     def remark(self, remark: str) -> None:
         """Show it after the scene's name and count."""

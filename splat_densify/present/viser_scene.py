@@ -1,5 +1,6 @@
 """Gaussians as viser takes them: upright, at a fixed size, and with one colour each."""
 
+import html
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from splat_densify.train.frame import evenly_spaced, in_view
 
 # viser holds covariances as float16. With the first view this far from its target, they fit in any scene.
 DISTANCE = 10.0
+NEAR = 0.01  # the share of that distance within which nothing is drawn
 _LARGEST_SCALE = 250.0
 # viser sorts into 65,536 steps of depth, from the nearest Gaussian to the farthest. Those beyond this radius
 # are drawn smaller and nearer, which looks the same and leaves the steps to the subject.
@@ -35,9 +37,23 @@ def for_viser(splats: Splats, framing: Framing, cameras: Sequence[Camera] = ()) 
     return tuple(tables)
 
 
+def to_viewer(points: np.ndarray, framing: Framing) -> np.ndarray:
+    return (points - framing.target) @ framing.upright().T * (DISTANCE / framing.distance)
+
+
+def from_viewer(points: np.ndarray, framing: Framing) -> np.ndarray:
+    return points * (framing.distance / DISTANCE) @ framing.upright() + framing.target
+
+
+def paragraph(text: str, fault: bool = False) -> str:
+    """HTML for viser's panel."""
+    style = f"margin: 0 12px 12px; font-size: 13px; overflow-wrap: anywhere{'; color: #ff8787' * fault}"
+    return f'<p style="{style}">{html.escape(text)}</p>'
+
+
 def _shapes(splats: Splats, framing: Framing) -> tuple[np.ndarray, np.ndarray]:
     upright, zoom = framing.upright(), DISTANCE / framing.distance
-    centers = (splats.means - framing.target) @ upright.T * zoom
+    centers = to_viewer(splats.means, framing)
     radii = np.maximum(np.linalg.norm(centers, axis=1, keepdims=True) / _HORIZON, 1)
     shrink = (2 - 1 / radii) / radii  # keeps their order, and ends at twice the horizon
     scales = np.exp(np.minimum(splats.log_scales + np.log(zoom * shrink), np.log(_LARGEST_SCALE)))

@@ -1,4 +1,5 @@
 import shlex
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -48,9 +49,9 @@ def view(cli, tmp_path, monkeypatch):
     splats = balls(np.random.default_rng(0).normal(0.5, 1, (500, 3)), radius=0.01, offset=offset)
     write_ply(tmp_path / "splats.ply", splats)
     write_cameras(tmp_path, shifted(orbit(TILT), offset + 0.3), offset)
-    tools, shown, offer = [], [], Viewer.offer_crop
+    tools, shown, offer = [], [], Viewer.offer_tools
     monkeypatch.setattr(Viewer, "_show_rows", lambda _, rows, remark: shown.append(rows))
-    monkeypatch.setattr(Viewer, "offer_crop", lambda *given: tools.append(offer(*given)) or tools[0])
+    monkeypatch.setattr(Viewer, "offer_tools", lambda *given: tools.extend(offer(*given)) or tools)
     monkeypatch.chdir(tmp_path)
 
     def run(use):
@@ -138,7 +139,7 @@ def test_dragging_a_side_of_the_box_hides_what_it_passes(browser):
     splats, cameras = balls([[-1, 0, 0], [0, 0, 0], [1, 0, 0]], [RED, GREEN, BLUE], 0.15), orbit(np.eye(3))
     with serve(Address(port=0)) as viewer, screen(browser, 1100, 500):
         viewer.start(splats, cameras, "scan")
-        tool = viewer.offer_crop(splats)
+        tool, *_ = viewer.offer_tools(splats, Path("scan"))
         browser.get(viewer.url)
         browser.execute_script(HIDE_NOTICES)
         wait_for(browser, RED, BLUE)
@@ -154,7 +155,7 @@ def test_dragging_a_side_of_the_box_hides_what_it_passes(browser):
         field.send_keys(",2")
         level = browser.find_elements(By.XPATH, "//input[@type='checkbox']")
         wait_until(
-            browser, lambda: [box.is_selected() for box in level if box.is_displayed()] == [True, False]
+            browser, lambda: [box.is_selected() for box in level if box.is_displayed()][:2] == [True, False]
         )
         wait_until(browser, lambda: tool.flags == "--crop=-1.5,-1,-2,1.5,1,2")
         assert "The box has not changed" not in browser.find_element("tag name", "body").text

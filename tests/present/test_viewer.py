@@ -1,6 +1,7 @@
 import signal
 import socket
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -56,7 +57,7 @@ def test_on_a_phone_nothing_covers_the_title(browser):
     splats = balls([[-1, 0, 0], [0, 0, 0], [1, 0, 0]], [RED, GREEN, BLUE])
     with serve(Address(port=0)) as viewer:
         viewer.start(splats, orbit(np.eye(3)), "the scan of the old workshop, second attempt/splats.ply")
-        viewer.offer_crop(splats)._on.value = True
+        viewer.offer_tools(splats, Path("scan"))[0]._on.value = True
         browser.get(viewer.url)
         browser.execute_script(HIDE_NOTICES)
         for size in (360, 740), (740, 360):

@@ -12,13 +12,16 @@ async (wide, tall) => {
   camera.updateProjectionMatrix();
   requestRender();
 
-  // The crop box is drawn last, or the Gaussians would cover its arrows.
-  scene.onBeforeRender = () =>
-    window.__viserMutable.nodeRefFromName["/crop"]?.traverse((part) => {
-      if (!part.material) return;
-      part.renderOrder = Number.MAX_SAFE_INTEGER;
-      part.material.transparent = true;
-    });
+  // The crop box and the ruler are drawn last, or the Gaussians would cover them.
+  scene.onBeforeRender = () => {
+    for (const name of ["/crop", "/ruler"]) {
+      window.__viserMutable.nodeRefFromName[name]?.traverse((part) => {
+        if (!part.material) return;
+        part.renderOrder = Number.MAX_SAFE_INTEGER;
+        part.material.transparent = true;
+      });
+    }
+  };
 
   // viser's own pinch counts pixels. Here the scene grows as much as the gap between the fingers does.
   controls.touches.two = controls.constructor.ACTION.TOUCH_TRUCK;
