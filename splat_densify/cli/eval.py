@@ -98,15 +98,19 @@ def score_file(
         warn(f"{path} is marked as anti-aliased, and is drawn in that mode.")
     splats = within_degree_3(splats, path)
 
+    from splat_densify.train.depth_use import DepthUse
     from splat_densify.train.device import choose_device
     from splat_densify.train.evaluation import METRICS, evaluate, lpips_metric
     from splat_densify.train.evaluation.renders import RenderWriter
+    from splat_densify.train.evaluation.shape import measured_maps
     from splat_densify.train.focus import focus_box
     from splat_densify.train.start.alignment import frame_mismatch, placed
 
     splats = placed(splats, dataset)
     box = like.config.get("focus") if like and options.importance is None else None
     box = box if focus is None else focus_box(focus, dataset)
+    trained_on = DepthUse(**like.config.get("depth_maps", {})).scored_folder(dataset) if like else None
+    measured = measured_maps(dataset, depth or trained_on, needed=depth is not None)
     writer = None if save_renders is None else RenderWriter(save_renders, dataset)
     if mismatch := frame_mismatch(splats, dataset):
         warn(f"{path} {mismatch} The scores below say nothing of its quality.")
@@ -114,7 +118,7 @@ def score_file(
         device = choose_device("auto")[0]
         asked = [lpips_metric(dataset, lpips_weights, device)] if lpips or lpips_weights else []
         metrics = evaluate(
-            splats, dataset, device, metrics=(*METRICS, *asked), on_render=writer, focus=box, depth=depth
+            splats, dataset, device, metrics=(*METRICS, *asked), on_render=writer, focus=box, depth=measured
         )
     if not (scored := metrics["photos"].keys()):
         raise InputError(

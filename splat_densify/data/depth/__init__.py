@@ -2,5 +2,6 @@
 
 from splat_densify.data.depth.fitting import Misfit, fit_unit
 from splat_densify.data.depth.maps import DepthMaps, find_maps
+from splat_densify.data.depth.relative import check_relative
 
-__all__ = ["DepthMaps", "Misfit", "find_maps", "fit_unit"]
+__all__ = ["DepthMaps", "Misfit", "check_relative", "find_maps", "fit_unit"]

@@ -14,11 +14,11 @@ from splat_densify.data.dataset import Camera, Dataset
 from splat_densify.data.depth.maps import DepthMaps, rays
 from splat_densify.errors import InputError
 
-_SIZE = 128  # pixels, at which maps are tested
+SIZE = 128  # pixels, at which maps are tested
 _SEARCHED = 16  # photos that decide the unit
 _PARTNERS, _PROBES = 6, 200  # the maps that probe one map, and the points of each
 _MOST_POINTS = 20_000
-_FEWEST_PROBES = 20
+FEWEST_PROBES = 20
 _NEAR, _EXACT = 0.05, 0.02  # differences of log depth
 _LEAST_AGREEMENT = 0.7  # right maps reach 0.95 even with 3% of noise, and those of the next photo 0.5
 _BENDS = 0.75, 1.33  # Measurements fit worse under these powers.
@@ -39,10 +39,8 @@ class _Probes(NamedTuple):
 
 def fit_unit(dataset: Dataset, maps: DepthMaps) -> DepthMaps:
     """`maps` in the dataset's unit, without the single ones that are empty or contradict the rest."""
-    dataset = dataset.with_max_size(_SIZE)
-    stored = {index: depth for index in maps.files if (depth := maps.read(dataset, index)).any()}
-    if not stored:
-        raise InputError("The depth maps are empty: every value is 0 or not finite.")
+    dataset = dataset.with_max_size(SIZE)
+    stored = read_all(dataset, maps)
     test = _Test(dataset, stored)
     scale, merit = test.best_scale()
     distances = _Test(dataset, {i: depth / _ray_lengths(dataset.cameras[i]) for i, depth in stored.items()})
@@ -62,6 +60,29 @@ def fit_unit(dataset: Dataset, maps: DepthMaps) -> DepthMaps:
     return replace(maps.only(kept), scale=maps.scale * scale, along_rays=along_rays)
 
 
+def read_all(dataset: Dataset, maps: DepthMaps) -> dict[int, np.ndarray]:
+    """Those that can be read and are not empty. It is an error if most cannot be read."""
+    stored, errors = {}, []
+    for index in maps.files:
+        try:
+            if (depth := maps.read(dataset, index)).any():
+                stored[index] = depth
+        except InputError as error:
+            errors.append(error)
+    if len(errors) > len(stored):
+        raise errors[0]
+    if not stored:
+        raise InputError("The depth maps are empty: no value is finite and above 0.")
+    return stored
+
+
+def landing(camera: Camera, local: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Of the points [3, N] in a camera's axes that are in its view: the indices, rows, columns and depths."""
+    x, y, z = camera.K @ local
+    seen = np.flatnonzero((x > 0) & (x < camera.width * z) & (y > 0) & (y < camera.height * z))
+    return seen, (y[seen] / z[seen]).astype(int), (x[seen] / z[seen]).astype(int), z[seen]
+
+
 class _Test:
     def __init__(self, dataset: Dataset, depths: dict[int, np.ndarray]) -> None:
         self._dataset, self._depths, self._indices = dataset, depths, list(depths)
@@ -73,7 +94,7 @@ class _Test:
         self._spread = float(np.median(np.linalg.norm(self._centers - np.median(self._centers, 0), axis=1)))
         self._typical = float(np.median([np.median(depths[i][depths[i] > 0]) for i in self._searched]))
         errors = [self._errors(index, self._of_points(index), 1.0)[0] for index in self._searched]
-        self._by_points = np.median([len(error) for error in errors]) >= _FEWEST_PROBES
+        self._by_points = np.median([len(error) for error in errors]) >= FEWEST_PROBES
         if self._by_points:
             self._guess = float(np.exp(np.median(np.concatenate(errors))))
         else:
@@ -102,7 +123,7 @@ class _Test:
     def agreement(self, index: int, scale: float) -> float | None:
         """The share of the probes that are not hidden which lie on the map. None if there are too few."""
         errors, _ = self._errors(index, self._probes(index, colored=False), scale)
-        if len(errors) < _FEWEST_PROBES:
+        if len(errors) < FEWEST_PROBES:
             return None
         return float((abs(errors) < _NEAR).sum() / max((errors < _NEAR).sum(), len(errors) / 10))
 
@@ -112,8 +133,7 @@ class _Test:
     def _of_points(self, index: int) -> _Probes:
         camera = self._dataset.cameras[index]
         fixed = camera.world_to_camera[:3, :3] @ (self._points - camera.center).T
-        x, y, z = camera.K @ fixed
-        fixed = fixed[:, (x > 0) & (x < camera.width * z) & (y > 0) & (y < camera.height * z)]
+        fixed = fixed[:, landing(camera, fixed)[0]]
         fixed = fixed[:, :: fixed.shape[1] // (_PARTNERS * _PROBES) + 1]
         return _Probes(fixed, np.zeros_like(fixed), None)
 
@@ -144,17 +164,14 @@ class _Test:
     def _errors(self, index: int, probes: _Probes, scale: float) -> tuple[np.ndarray, np.ndarray]:
         """For the probes that land on the map: log(their depth / the map's), and whether colours match."""
         camera, depth = self._dataset.cameras[index], self._depths[index]
-        x, y, z = camera.K @ (probes.fixed + scale * probes.scaled)
-        seen = np.flatnonzero((x > 0) & (x < camera.width * z) & (y > 0) & (y < camera.height * z))
-        row, column = (y[seen] / z[seen]).astype(int), (x[seen] / z[seen]).astype(int)
-        known = depth[row, column] > 0
-        seen, row, column = seen[known], row[known], column[known]
-        errors = np.log(z[seen] / (scale * depth[row, column]))
+        landed = landing(camera, probes.fixed + scale * probes.scaled)
+        known = depth[landed[1:3]] > 0
+        seen, row, column, z = (values[known] for values in landed)
+        errors = np.log(z / (scale * depth[row, column]))
         if probes.colors is None:
             return errors, np.ones(len(errors))
-        return errors, abs(probes.colors[seen] - self._dataset.photo(index).rgb[row, column]).sum(
-            1
-        ) < 3 * _SAME_COLOR
+        differences = abs(probes.colors[seen] - self._dataset.photo(index).rgb[row, column])
+        return errors, differences.mean(1) < _SAME_COLOR
 
 
 def _ray_lengths(camera: Camera) -> np.ndarray:

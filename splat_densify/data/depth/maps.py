@@ -46,6 +46,13 @@ class DepthMaps:
             depth /= np.sqrt(x * x + y * y + 1)
         return depth * np.float32(self.scale)
 
+    def shown(self, dataset: Dataset, index: int) -> np.ndarray:
+        """The same, but also unknown where the photo is masked or transparent."""
+        depth, photo = self.read(dataset, index), dataset.photo(index)
+        if photo.alpha is not None:
+            depth *= photo.alpha == 255
+        return depth if photo.valid is None else depth * photo.valid
+
 
 def find_maps(dataset: Dataset, folder: Path | None = None) -> DepthMaps:
     """Those in `folder`, or else those that the dataset names or holds, which may be none. Reads no map."""

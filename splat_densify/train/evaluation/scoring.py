@@ -16,7 +16,13 @@ from splat_densify.data.splats import Splats
 from splat_densify.densify import RegionScore
 from splat_densify.train.evaluation.away import Sight, exposed_like
 from splat_densify.train.evaluation.metrics import METRICS, Metric, has_pixels, photo_scores
-from splat_densify.train.evaluation.shape import DEPTH_KEYS, depth_scores, measured_maps, rendered_depth
+from splat_densify.train.evaluation.shape import (
+    DEPTH_KEYS,
+    Measured,
+    depth_scores,
+    measured_maps,
+    rendered_depth,
+)
 from splat_densify.train.evaluation.solidity import solidity
 from splat_densify.train.focus import focus_score
 from splat_densify.train.frame import evenly_spaced, frame_of
@@ -34,7 +40,7 @@ def evaluate(
     metrics: Sequence[Metric] = METRICS,
     on_render: Callable[[Tensor, View], None] | None = None,
     focus: Sequence[float] | None = None,
-    depth: Path | None = None,
+    depth: Path | Measured | None = None,
 ) -> dict[str, Any]:
     """The mean of each metric over `dataset.test`, and each photo's own scores, ready for JSON.
 
@@ -44,7 +50,7 @@ def evaluate(
     the box of `--focus`: the subject is then wherever the Gaussians inside it make up half of a pixel.
     `depth_error` and `depth_within_5` are there if the dataset has measured maps, or the folder `depth` has.
     """
-    maps, unscored = measured_maps(dataset, depth)
+    maps, unscored = depth if isinstance(depth, Measured) else measured_maps(dataset, depth)
     device = torch.device(device)
     frame = frame_of(dataset)
     gaussians = from_splats(splats, frame, device)
@@ -60,7 +66,7 @@ def evaluate(
                 view = replace(view, importance=shown_of(focus_score(focus, frame), gaussians, view))
             photos[dataset.cameras[index].name] = photo_scores(image, view, metrics)
             if index in maps.files:
-                measured = torch.from_numpy(maps.read(dataset, index) / frame.unit).to(device)
+                measured = torch.from_numpy(maps.shown(dataset, index) / frame.unit).to(device)
                 rendered = rendered_depth(gaussians, view, splats.antialiased)
                 photos[dataset.cameras[index].name] |= depth_scores(rendered, measured, view.valid)
             if on_render is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,18 +17,24 @@ from splat_densify.train.views import View
 DEPTH_KEYS = ("depth_error", "depth_within_5")
 
 
-def measured_maps(dataset: Dataset, folder: Path | None = None) -> tuple[DepthMaps, str | None]:
-    """The held-out photos' maps in the dataset's unit, in which neither the model nor the split has a say.
+class Measured(NamedTuple):
+    """The held-out photos' maps in the dataset's unit, or why the dataset's maps cannot serve."""
 
-    Those of a `folder` must be measurements. If the dataset's own are not, the text says why there are none.
-    """
+    maps: DepthMaps
+    unscored: str | None = None
+
+
+def measured_maps(dataset: Dataset, folder: Path | None = None, needed: bool = True) -> Measured:
+    """Neither the model nor the split has a say in the unit. A `needed` folder has to fit."""
     try:
         maps = find_maps(dataset, folder)
-        return (fit_unit(dataset, maps) if maps.only(dataset.test).files else maps).only(dataset.test), None
+        return Measured(
+            (fit_unit(dataset, maps) if maps.only(dataset.test).files else maps).only(dataset.test)
+        )
     except InputError as error:
-        if folder is not None:
+        if folder is not None and needed:
             raise
-        return DepthMaps({}), str(error)
+        return Measured(DepthMaps({}), str(error))
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from splat_densify.color import SH_C0
 from splat_densify.data.capture.geometry import FEWEST_POINTS
 from splat_densify.data.dataset import Dataset
+from splat_densify.data.depth import DepthMaps
 from splat_densify.densify.rows.ordering import spatial_order
 from splat_densify.method.start import start_shapes
 from splat_densify.method.stereo import Seeds
@@ -17,6 +18,7 @@ from splat_densify.method.tuning import MethodTuning
 from splat_densify.train.frame import Frame
 from splat_densify.train.model import from_splats
 from splat_densify.train.start.alignment import placed
+from splat_densify.train.start.depth import with_depth_seeds
 from splat_densify.train.start.init import read_init
 
 _MOST_RANDOM_POINTS = 100_000
@@ -39,13 +41,17 @@ class StartSettings(Protocol):
 
 
 def start_parameters(
-    dataset: Dataset, frame: Frame, settings: StartSettings, seeds: Seeds | None = None
+    dataset: Dataset,
+    frame: Frame,
+    settings: StartSettings,
+    seeds: Seeds | None = None,
+    measured: DepthMaps | None = None,
 ) -> dict[str, torch.Tensor]:
     """Round Gaussians on the dataset's points, under gsplat's names, in local coordinates.
 
-    A cloud is thinned to its share of the budget, so that there is room to grow. `seeds` join it. With fewer
-    than `FEWEST_POINTS` points in all, it is filled up with random ones inside the cameras' view. With
-    `--init`, they are that file's Gaussians instead.
+    A cloud is thinned to its share of the budget, so that there is room to grow. `seeds` join it, and so do
+    points of `measured` depth maps. With fewer than `FEWEST_POINTS` points in all, it is filled up with
+    random ones inside the cameras' view. With `--init`, they are that file's Gaussians instead.
     """
     if settings.init is not None:
         splats = placed(read_init(Path(settings.init)), dataset).with_sh_degree(settings.sh_degree)
@@ -55,6 +61,8 @@ def start_parameters(
     cameras = KDTree(frame.to_local(np.array([camera.center for camera in dataset.cameras])))
 
     points, colors = frame.to_local(dataset.points), dataset.colors
+    if measured is not None and measured.files:
+        seeds = with_depth_seeds(seeds, dataset, frame, measured, wanted, settings.seed)
     if seeds is not None:
         points, colors = np.vstack([points, seeds.points.numpy()]), np.vstack([colors, seeds.colors.numpy()])
     chosen = np.flatnonzero(cameras.query(points, distance_upper_bound=_FARTHEST)[0] < _FARTHEST)

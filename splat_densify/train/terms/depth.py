@@ -1,9 +1,11 @@
-"""The term that asks for solid surfaces; `evaluation/solidity.py` explains it, and measures the result."""
+"""Terms on the rendered depth. `evaluation/solidity.py` explains the one that asks for solid surfaces."""
 
 from dataclasses import dataclass
 
 from torch import Tensor
 
+from splat_densify.render import depth_loss, relative_depth_loss
+from splat_densify.train.depth_use import DepthUse
 from splat_densify.train.evaluation.solidity import EVERY, DepthTerm
 from splat_densify.train.terms.term import Sample, Term
 
@@ -20,3 +22,22 @@ class SolidSurfaces(Term):
         if sample.depth is None or not self.needs_depth(sample.update):
             return None
         return self.excess_depth(sample.depth, sample.alpha, sample.view, sample.update, self.weight)
+
+
+@dataclass(frozen=True)
+class DepthMapTerm(Term):
+    """The difference from the photo's depth map, if it has one."""
+
+    weight: float
+    use: DepthUse
+
+    def needs_depth(self, update: int) -> bool:
+        return True
+
+    def __call__(self, sample: Sample) -> Tensor | None:
+        if sample.depth is None or sample.view.depth is None:
+            return None
+        pictures = sample.depth, sample.alpha, sample.view.depth
+        if self.use.kind == "metric":
+            return self.weight * depth_loss(*pictures)
+        return self.weight * relative_depth_loss(*pictures, self.use.inverse)
