@@ -88,6 +88,10 @@ class Preview:
     """float32 [H, W]: the scores of the last round, blended like colours; NaN where nothing is drawn."""
     threshold: ndarray | None = None
     """The same for the growth thresholds. Only the `score` strategy has these two."""
+    depth: ndarray | None = None
+    """float32 [H, W], in the dataset's unit; NaN where the model is see-through."""
+    measured: ndarray | None = None
+    """The same from the photo's depth map, if it has one that is scored; NaN where that is unknown."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 
 from splat_densify.present.report import palette
 from splat_densify.present.report.markup import Markup, tag
+from splat_densify.present.report.sides import HEIGHTS, SIDES, Sides
 from splat_densify.train.events import Progress
 
 _FONT_SIZE = 14  # the largest that the style sheet gives, so that the margins leave room for it
@@ -88,6 +89,21 @@ def plan_chart(gaussians: np.ndarray, cameras: np.ndarray, marked: np.ndarray, c
     left, bottom = (low + high) / 2 - reach
     axes.set(xlim=(left, left + 2 * reach[0]), ylim=(bottom, bottom + 2 * reach[1]), aspect="equal")
     axes.set_axis_off()
+    return _pixels(axes)
+
+
+def sides_chart(sides: Sides) -> np.ndarray:
+    """The dome over the scene from above, with the front at the bottom."""
+    axes = Figure((5, 3.2), dpi=190, facecolor=palette.PANEL, layout="constrained").add_subplot(polar=True)
+    turns, width = np.linspace(0, 2 * np.pi, len(SIDES), endpoint=False, retstep=True)
+    for elevation in HEIGHTS.values():
+        colors = np.where(sides.missing(elevation), palette.ORANGE, palette.LINE)
+        axes.bar(turns, 35, width, 72.5 - elevation, color=colors, edgecolor=palette.PANEL, alpha=0.8)
+    radii = 90 - sides.elevations.clip(min=-20)
+    axes.plot(sides.azimuths, radii, "o", color=palette.TEXT, markersize=3, fillstyle="none", mew=0.6)
+    axes.set(facecolor=palette.PANEL, theta_zero_location="S", ylim=(0, 114), yticks=[], frame_on=False)
+    axes.set_xticks(turns[::2], SIDES[::2], color=palette.MUTED, size=8)
+    axes.grid(False)
     return _pixels(axes)
 
 

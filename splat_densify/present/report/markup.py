@@ -34,5 +34,9 @@ def picture(pixels: np.ndarray, description: str, *, lossless: bool = False, qua
     return tag("img", src=source, alt=description)
 
 
+def card(title: str, remark: str, *content: Markup) -> Markup:
+    return tag("figure", tag("figcaption", tag("b", title), remark), *content, class_="card")
+
+
 def _escape(text: str) -> str:
     return html.escape(escape_controls(text))

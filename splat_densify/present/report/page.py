@@ -11,10 +11,10 @@ import numpy as np
 from splat_densify.data.dataset import Dataset
 from splat_densify.files import atomic_write
 from splat_densify.present.framing import frame
-from splat_densify.present.report import charts, palette, scores
+from splat_densify.present.report import charts, palette, scores, shape
 from splat_densify.present.report.advice import Run
 from splat_densify.present.report.maps import Scale, mark
-from splat_densify.present.report.markup import Markup, picture, tag
+from splat_densify.present.report.markup import Markup, card, picture, tag
 from splat_densify.present.report.rows import heads, row
 from splat_densify.train.events import Finished, Started
 
@@ -32,6 +32,7 @@ def write_report(
         scores.header(run),
         *scores.what_to_try(run),
         *scores.photos(run),
+        *shape.section(run),
         *_curves(finished, cap),
         *_densification(run),
         *_record(run),
@@ -59,12 +60,12 @@ def _curves(finished: Finished, cap: int | None) -> Iterator[Markup]:
     if not (history := finished.history):
         return
     cards = [
-        _card("Loss", "on the training photos", charts.loss_chart(history)),
-        _card("Gaussians", "in the model", charts.count_chart(history, cap)),
-        _card("Learning rates", "by parameter", *charts.rates_chart(history)),
+        card("Loss", "on the training photos", charts.loss_chart(history)),
+        card("Gaussians", "in the model", charts.count_chart(history, cap)),
+        card("Learning rates", "by parameter", *charts.rates_chart(history)),
     ]
     if any(line.psnr is not None for line in history):
-        cards.insert(0, _card("PSNR", "in dB, on a few of the test photos", charts.psnr_chart(history)))
+        cards.insert(0, card("PSNR", "in dB, on a few of the test photos", charts.psnr_chart(history)))
     yield tag("h2", "Training")
     yield tag("p", "By step. A step is one rendered training view.")
     yield tag("div", *cards, class_="cards")
@@ -118,7 +119,7 @@ def _plans(dataset: Dataset, finished: Finished) -> Iterator[Markup]:
     cameras = np.array([camera.center - splats.offset for camera in dataset.cameras]) @ ground
     kinds = (("Added", finished.added, palette.BLUE), ("Recycled", finished.recycled, palette.ORANGE))
     cards = (
-        _card(
+        card(
             name,
             "from above; rings are cameras",
             picture(
@@ -147,7 +148,3 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flatten(value, f"{prefix}{key}.")
         elif not isinstance(value, list | tuple):
             yield prefix + key, f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def _card(title: str, remark: str, *content: Markup) -> Markup:
-    return tag("figure", tag("figcaption", tag("b", title), remark), *content, class_="card")

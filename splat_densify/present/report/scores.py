@@ -136,6 +136,8 @@ def _score_tiles(run: Run) -> Iterator[tuple[str, str, str]]:
     yield "SSIM", f"{metrics['ssim']:.4f}", mean
     if "lpips" in metrics:
         yield "LPIPS", f"{metrics['lpips']:.4f}", "lower is better"
+    if "depth_error" in metrics:
+        yield "Depth error", f"{metrics['depth_error']:.1%}", f"{metrics['depth_within_5']:.0%} within 5%"
 
 
 def _place(name: str, ranked: Sequence[str]) -> str:
