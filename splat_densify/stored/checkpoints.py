@@ -15,7 +15,7 @@ ADDED: dict[str, dict[str, Any]] = {
     "options": {"images": None, "as_is": True, "hold_out": "every"},  # of `DatasetOptions`
     "settings": {  # of `Settings`
         **{"init": None, "background": None, "focus": None, "stereo_seeds": 0},
-        **{"exposure": False, "exposure_spread": None, "refine_poses": False},
+        **{"exposure": False, "exposure_spread": None, "refine_poses": False, "depth_maps": {}},
     },
     "tuning": {  # of `Tuning`
         **{"axes_power": 0.0, "depth_weight": 0.0, "empty_weight": 0.0, "coarse_until": 0.0},
@@ -23,6 +23,7 @@ ADDED: dict[str, dict[str, Any]] = {
         **{"own_turns": False, "anchor_colors": False, "drift": 0.0, "spread_views": False},
         **{"means_max_step": 0.0, "scales_max_step": 0.0, "skip_unseen": False},
         **{"pooled_views": 1, "pool_from": 0.0, "slope_weight": 0.0},
+        **{"metric_depth_weight": 0.0, "relative_depth_weight": 0.0},
     },
     "strategy_fields": {"sampling": 0.0, "solid": False},  # of `ScoreStrategy`
 }

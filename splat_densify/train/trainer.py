@@ -63,13 +63,15 @@ class Trainer:
         self.method = method = settings.method
         self.frame = frame_of(self.dataset) if saved is None else Frame(**saved["frame"])
         self.extent = settings.tuning.extent(self.frame.radius)
+        self._maps = settings.depth_use.maps(self.dataset)
         self.views = ViewFeed(
             *(self.dataset, self.frame, settings.seed, self.device, ranks.count),
             background=settings.background,
+            maps=self._maps,
             spread=settings.tuning.spread_views,
             coarse_until=settings.update_at(settings.tuning.coarse_until) * settings.views_per_step,
         )
-        self.terms = loss_terms(settings.tuning, self.dataset, self.frame, self.device)
+        self.terms = loss_terms(settings.tuning, self.dataset, self.frame, self.device, settings.depth_use)
 
         self._on_stereo, self.stereo_seconds = on_stereo, 0.0
         self.parts = learned_parts(settings, self.dataset, self.frame, self.device)
@@ -100,7 +102,8 @@ class Trainer:
             search = self.dataset, self.frame, count, self.settings.seed, self.device, self._on_stereo
             seeds = self.ranks.from_first(lambda: find_seeds(*search))
             self.stereo_seconds = time.perf_counter() - began
-        return start_parameters(self.dataset, self.frame, self.settings, seeds)
+        measured = self._maps if self.settings.depth_use.kind == "metric" else None
+        return start_parameters(self.dataset, self.frame, self.settings, seeds, measured)
 
     def build_densifier(self) -> Densifier:
         kind = _DENSIFIERS[self.settings.strategy]

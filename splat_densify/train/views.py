@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from splat_densify.data.dataset import Dataset
+from splat_densify.data.depth import DepthMaps
 from splat_densify.train.config.background import Color, empty_pixels
 from splat_densify.train.frame import Frame
 from splat_densify.train.order import ViewOrder
@@ -32,6 +33,7 @@ class View:
     index: int = -1  # in the dataset's cameras
     background: Tensor | None = None  # [1, 3], the colour of an empty pixel; None: black
     empty: Tensor | None = None  # bool [H, W]: where a photo without alpha shows a plain background
+    depth: Tensor | None = None  # float32 [H, W]: the photo's depth map in local units; 0 where unknown
 
     @property
     def width(self) -> int:
@@ -53,7 +55,9 @@ class View:
         return replace(self, **changed)
 
 
-def load_view(dataset: Dataset, frame: Frame, index: int, background: Color | None = None) -> View:
+def load_view(
+    dataset: Dataset, frame: Frame, index: int, background: Color | None = None, maps: DepthMaps | None = None
+) -> View:
     """Camera `index` and its photo, on the host. A photo with alpha is put in front of `background`."""
     camera, photo = dataset.cameras[index], dataset.photo(index)
     rgb, color = (
@@ -68,6 +72,9 @@ def load_view(dataset: Dataset, frame: Frame, index: int, background: Color | No
 
     masks = photo.valid, photo.alpha, photo.importance
     valid, alpha, importance = (None if mask is None else tensor(mask) for mask in masks)
+    depth = None
+    if maps is not None and index in maps.files:
+        depth = tensor(maps.shown(dataset, index) / np.float32(frame.unit))
     return View(
         tensor(frame.viewmat(camera)[None].astype(np.float32)),
         tensor(camera.K[None].astype(np.float32)),
@@ -77,6 +84,7 @@ def load_view(dataset: Dataset, frame: Frame, index: int, background: Color | No
         importance,
         index=index,
         background=None if color is None else tensor(color),
+        depth=depth,
     )
 
 
@@ -99,8 +107,9 @@ class ViewFeed:
         background: Color | None = None,
         coarse_until: int = 0,
         spread: bool = False,
+        maps: DepthMaps | None = None,
     ) -> None:
-        self._dataset, self._frame = dataset, frame
+        self._dataset, self._frame, self._maps = dataset, frame, maps
         self._order = ViewOrder({i: dataset.cameras[i].world_to_camera for i in dataset.train}, seed, spread)
         self._background, self._coarse_until = background, coarse_until
         longest = max(max(camera.width, camera.height) for camera in dataset.cameras)
@@ -132,7 +141,7 @@ class ViewFeed:
     def read(self, index: int, coarse: bool = False) -> View:
         """Camera `index` and its photo, on the host. It is called on other threads."""
         dataset = self._coarse if coarse else self._dataset
-        view = load_view(dataset, self._frame, index, self._background)
+        view = load_view(dataset, self._frame, index, self._background, self._maps)
         if self._background is None or view.alpha is not None:
             return view
         valid = None if view.valid is None else view.valid.numpy()

@@ -101,6 +101,10 @@ class TrainConfig(MethodFlags, DatasetOptions, _CommonFlags):  # type: ignore[mi
     """Learn a colour correction for each training photo. `auto` does if the photos disagree."""
     stereo: _Switch = "auto"
     """Add start points by matching the photos. `auto` does if the dataset has few points for the budget."""
+    depth: Annotated[str, arg(metavar="auto|off|DIR")] = "auto"
+    """Depth maps to start from and to train on. `auto` takes those that the dataset names or holds."""
+    depth_kind: _Auto[Literal["metric", "relative"]] = None
+    """`relative` fits a scale and a shift to each map, for a network's. Default: whichever fits."""
     focus: Annotated[_Auto[str], arg(metavar="auto|BOX")] = None
     """Spend the Gaussians on a box, X0,Y0,Z0,X1,Y1,Z1. `auto` takes what the cameras aim at."""
     save_every: _Auto[_Steps] = None

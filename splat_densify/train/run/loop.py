@@ -18,6 +18,7 @@ from splat_densify.train.config import TrainConfig
 from splat_densify.train.device import choose_device
 from splat_densify.train.evaluation import METRICS, Metric, evaluate, lpips_metric
 from splat_densify.train.evaluation.fit import FEWEST_JUDGED_STEPS, LEAST_FIT_DB, fit
+from splat_densify.train.evaluation.shape import measured_maps
 from splat_densify.train.events import Event, Finished, Interrupted, Saved, Started
 from splat_densify.train.frame import evenly_spaced
 from splat_densify.train.memory import is_out_of_memory
@@ -214,12 +215,14 @@ class _Run:
         if not (self.folder.path / "log.jsonl").exists():
             self.folder.write_log(journal.lines())
         memory = journal.peak_memory()  # of training, and not of LPIPS's network
+        measured = measured_maps(dataset, self.settings.depth_use.scored_folder(dataset), needed=False)
         scores = evaluate(
             splats,
             trainer.dataset,
             trainer.device,
             metrics=self._metrics(trainer.device),
             focus=self.settings.focus,
+            depth=measured,
         )
         photos = scores.pop("photos")
         gain = fit(trainer.gaussians(), map(trainer.view, evenly_spaced(dataset.train, _JUDGED_PHOTOS)))
@@ -248,5 +251,5 @@ class _Run:
             self.folder.take_over()
         added, recycled = journal.positions("added"), journal.positions("recycled")
         history = tuple(journal.history)
-        shown = previews(trainer, photos)
+        shown = previews(trainer, photos, measured.maps)
         return Finished(self.folder.path, metrics, splats, history, shown, added, recycled)

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 
+from splat_densify.data.depth import DepthMaps
 from splat_densify.train.evaluation import display, has_pixels, photo_scores
+from splat_densify.train.evaluation.shape import rendered_depth
 from splat_densify.train.events import Preview
 from splat_densify.train.frame import evenly_spaced
 from splat_densify.train.model import draw
@@ -16,7 +19,9 @@ _LEAST_ALPHA = 0.05
 
 
 @torch.no_grad()
-def previews(trainer: Trainer, scores: Mapping[str, Mapping[str, float]]) -> tuple[Preview, ...]:
+def previews(
+    trainer: Trainer, scores: Mapping[str, Mapping[str, float]], maps: DepthMaps
+) -> tuple[Preview, ...]:
     """The two worst held-out photos by `scores`, the median and the best; or else training photos."""
     dataset = trainer.dataset
     psnrs = {i: scores[name]["psnr"] for i in dataset.test if (name := dataset.cameras[i].name) in scores}
@@ -24,10 +29,12 @@ def previews(trainer: Trainer, scores: Mapping[str, Mapping[str, float]]) -> tup
     if len(indices) > _PREVIEWS:
         indices = [*indices[:2], indices[len(indices) // 2], indices[-1]]
     views = {index: trainer.view(index) for index in indices}
-    return tuple(_preview(trainer, index, view) for index, view in views.items() if has_pixels(view.valid))
+    return tuple(
+        _preview(trainer, index, view, maps) for index, view in views.items() if has_pixels(view.valid)
+    )
 
 
-def _preview(trainer: Trainer, index: int, view: View) -> Preview:
+def _preview(trainer: Trainer, index: int, view: View, maps: DepthMaps) -> Preview:
     gaussians = trainer.gaussians()
     image = display(gaussians, view)
     scores, photo = photo_scores(image, view), trainer.dataset.photo(index)
@@ -47,4 +54,10 @@ def _preview(trainer: Trainer, index: int, view: View) -> Preview:
         ssim=scores["ssim"],
         score=score,
         threshold=threshold,
+        depth=_known(rendered_depth(gaussians, view).cpu().numpy() * trainer.frame.unit),
+        measured=_known(maps.shown(trainer.dataset, index)) if index in maps.files else None,
     )
+
+
+def _known(depth: np.ndarray) -> np.ndarray:
+    return np.where(depth > 0, depth, np.nan)

@@ -23,6 +23,7 @@ from splat_densify.data.wording import counted
 from splat_densify.errors import InputError
 from splat_densify.train.config import TrainConfig, flag
 from splat_densify.train.config.background import background_name, parse_background
+from splat_densify.train.depth_use import resumed_depth
 from splat_densify.train.focus import focus_flag
 from splat_densify.train.ranks import Ranks
 from splat_densify.train.settings.resolving import Settings, explain, resolve
@@ -160,6 +161,7 @@ def resumed_plan(config: TrainConfig, saved: dict[str, Any], ranks: Ranks) -> Pl
         dataset = holding_out(dataset, set(held_out))
     elif settings.init is None:
         held_out = held_out_names(dataset)
+    settings = replace(settings, depth_maps=resumed_depth(settings.depth_maps, config.given(), dataset))
     plain = stored | _plain(options, config.dataset)
     lpips = _lpips(config) if config.lpips or config.lpips_weights else (plan["lpips"], plan["lpips_weights"])
     resumed = Plan(config.dataset, dataset, plain, settings, save_every, (), *lpips)

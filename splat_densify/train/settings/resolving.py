@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +19,7 @@ from splat_densify.method import Method
 from splat_densify.train.config import TrainConfig, flag
 from splat_densify.train.config.background import Color, background_name, parse_background
 from splat_densify.train.config.flags import MethodFlags
+from splat_densify.train.depth_use import DepthUse, choose_depth
 from splat_densify.train.focus import focus_box, focus_flag
 from splat_densify.train.memory import most_gaussians, total_bytes
 from splat_densify.train.settings.tuning import Tuning, start_size, tuning_for
@@ -58,6 +59,12 @@ class Settings(MethodFlags):  # type: ignore[misc]
     """The box of `focus.py`."""
     stereo_seeds: int = 0
     """The most start points to take from matching the photos."""
+    depth_maps: dict[str, Any] = field(default_factory=dict)
+    """The fields of a `DepthUse`."""
+
+    @property
+    def depth_use(self) -> DepthUse:
+        return DepthUse(**self.depth_maps)
 
     @property
     def updates(self) -> int:
@@ -131,6 +138,8 @@ def resolve(
         optimizer=config.optimizer,
     )
     room = start_size(tuning, config.strategy, budget) if start is None else 0
+    depth = choose_depth(config.depth, config.depth_kind, dataset, device)
+    stereo = "off" if config.stereo == "auto" and depth.fills_start else config.stereo
     return Settings(
         **chosen,
         steps=steps,
@@ -145,7 +154,8 @@ def resolve(
         tuning=tuning,
         strategy_fields={name: getattr(ScoreStrategy, name) for name in stored_strategy_fields()},
         focus=None if config.focus is None else focus_box(config.focus, dataset),
-        stereo_seeds=seeds_wanted(config.stereo, dataset.with_max_size(max_size), room, budget, steps),
+        stereo_seeds=seeds_wanted(stereo, dataset.with_max_size(max_size), room, budget, steps),
+        depth_maps={} if depth == DepthUse() else asdict(depth),
     )
 
 
@@ -172,6 +182,8 @@ def explain(config: TrainConfig, settings: Settings, dataset: Dataset) -> list[s
             f"The photos disagree about the same points by {settings.exposure_spread:.0%}, so each gets a "
             "learned colour correction. Judge the result by its corrected PSNR. --exposure off prevents it."
         )
+    if note := settings.depth_use.note:
+        notes.append(note)
     if config.stereo == "auto" and settings.stereo_seeds:
         notes.append(
             f"The dataset's {len(dataset.points):,} points are few for this budget, so more come from "

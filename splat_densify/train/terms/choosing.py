@@ -3,16 +3,19 @@
 import torch
 
 from splat_densify.data.dataset import Dataset
+from splat_densify.train.depth_use import DepthUse
 from splat_densify.train.evaluation.solidity import DepthTerm
 from splat_densify.train.frame import Frame
 from splat_densify.train.settings.tuning import Tuning
-from splat_densify.train.terms.depth import SolidSurfaces
+from splat_densify.train.terms.depth import DepthMapTerm, SolidSurfaces
 from splat_densify.train.terms.penalties import MeanOpacity, MeanScale
 from splat_densify.train.terms.pixels import EmptyBackground, PhotoAlpha, Photometric
 from splat_densify.train.terms.term import Term
 
 
-def loss_terms(tuning: Tuning, dataset: Dataset, frame: Frame, device: torch.device) -> list[Term]:
+def loss_terms(
+    tuning: Tuning, dataset: Dataset, frame: Frame, device: torch.device, depth: DepthUse
+) -> list[Term]:
     terms: list[Term] = [
         Photometric(tuning.ssim_weight, tuning.slope_weight),
         PhotoAlpha(tuning.alpha_weight),
@@ -22,4 +25,7 @@ def loss_terms(tuning: Tuning, dataset: Dataset, frame: Frame, device: torch.dev
     ]
     if tuning.depth_weight > 0 and len(dataset.points) > 0:
         terms.append(SolidSurfaces(tuning.depth_weight, DepthTerm(dataset, frame, device)))
+    if depth.kind is not None:
+        weight = tuning.metric_depth_weight if depth.kind == "metric" else tuning.relative_depth_weight
+        terms.append(DepthMapTerm(weight, depth))
     return terms
