@@ -42,10 +42,18 @@ class Box:
     def center(self) -> np.ndarray:
         return self.axes.T @ (self.low + self.high) / 2
 
-    def holds(self, splats: Splats) -> np.ndarray:
+    def moved(self, axes: np.ndarray, origin: np.ndarray, factor: float = 1.0) -> "Box":
+        """In the coordinates `factor * axes @ (position - origin)`."""
+        shift = self.axes @ origin
+        return Box(self.axes @ axes.T, factor * (self.low - shift), factor * (self.high - shift))
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
-            local = splats.means @ self.axes.T
-        return ((self.low <= local) & (local <= self.high)).all(axis=1)
+            local = points @ self.axes.T
+        return ((self.low <= local) & (local <= self.high)).all(axis=-1)
+
+    def holds(self, splats: Splats) -> np.ndarray:
+        return self.contains(splats.means)
 
     def dwarfs(self, splats: Splats) -> np.ndarray:
         """bool [N]: false for the haze that would reach far out of the box, wherever its centre is."""

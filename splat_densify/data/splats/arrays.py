@@ -41,6 +41,9 @@ class Splats:
     photo_size: tuple[int, ...] = ()
     split: str = ""  # which photos were held out, as `data.run_record` words it. Empty if that is not known.
     withheld: str = ""  # If their location was left out, the digits by which `location` can recognise it.
+    scale: float = 1.0  # the factor by which `export` has multiplied their lengths
+    # Where on Earth the origin of levelled ones lies, if it was kept: latitude, longitude and any altitude.
+    place: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         for name in _ARRAYS:

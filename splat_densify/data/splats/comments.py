@@ -18,6 +18,8 @@ _VIEWPOINT = "splat-densify viewpoint"
 _PHOTO_SIZE = "splat-densify photo-size"
 _HELD_OUT = "splat-densify held-out"
 _WITHHELD = "splat-densify location-withheld"
+_SCALED = "splat-densify scaled"
+_PLACE = "splat-densify origin"
 _ANTIALIASED = "SplatRenderMode: mip"
 # Brush writes the first form, and Postshot the others.
 _RENDER_MODE = re.compile(
@@ -33,6 +35,8 @@ def comments_for(splats: Splats) -> list[str]:
         _LEVELLED: splats.first_view,
         _VIEWPOINT: splats.viewpoint,
         _PHOTO_SIZE: splats.photo_size,
+        _SCALED: (splats.scale,) if splats.scale != 1 else (),
+        _PLACE: splats.place,
     }
     comments = [" ".join([key, *map(str, values)]) for key, values in numbers.items() if any(values)]
     texts = {_HELD_OUT: splats.split, _WITHHELD: splats.withheld}
@@ -53,6 +57,8 @@ def with_comments(splats: Splats, path: Path, comments: Sequence[str]) -> Splats
         photo_size=_photo_size(path, comments),
         split=_text(comments, _HELD_OUT),
         withheld=_text(comments, _WITHHELD),
+        scale=_scale(path, comments),
+        place=_place(path, comments),
     )
 
 
@@ -70,6 +76,18 @@ def _antialiased(comments: Sequence[str]) -> bool:
 
 def _offset(path: Path, comments: Sequence[str]) -> np.ndarray:
     return np.array(_numbers(path, comments, _OFFSET, 3, "three numbers") or (0, 0, 0), float)
+
+
+def _scale(path: Path, comments: Sequence[str]) -> float:
+    needs = "a number above 0"
+    if (scale := (_numbers(path, comments, _SCALED, 1, needs) or (1.0,))[0]) <= 0:
+        raise _damaged(path, _SCALED, needs)
+    return scale
+
+
+def _place(path: Path, comments: Sequence[str]) -> tuple[float, ...]:
+    count = 3 if len(_text(comments, _PLACE).split()) == 3 else 2
+    return _numbers(path, comments, _PLACE, count, "a latitude, a longitude and perhaps an altitude")
 
 
 def _background(path: Path, comments: Sequence[str]) -> tuple[int, int, int]:

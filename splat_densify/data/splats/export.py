@@ -59,6 +59,11 @@ def check_destination(path: Path, overwrite: bool, endings: Iterable[str] = ENCO
     return ending
 
 
+def refuse_to_replace(source: Path, path: Path) -> None:
+    if path.exists() and source.exists() and path.samefile(source):
+        raise InputError(f"{path} is the input, and the export may lose some of it. Choose another name.")
+
+
 def export_splats(
     path: Path, splats: Splats, *, overwrite: bool = False, keep_location: bool = False
 ) -> Exported:

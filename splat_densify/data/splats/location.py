@@ -8,9 +8,10 @@ import hashlib
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from splat_densify.data.splats.arrays import Splats
-from splat_densify.data.splats.moving import moved
+from splat_densify.data.splats.moving import carried
 from splat_densify.errors import InputError
 
 # A scene without an offset is georeferenced if it lies this many units, and radii, from the origin.
@@ -31,6 +32,14 @@ def location_of(splats: Splats) -> np.ndarray | None:
     return middle if np.linalg.norm(middle) > max(_FAR, _FAR_RADII * radius) else None
 
 
+def earth_centred(latitude: ArrayLike, longitude: ArrayLike, altitude: ArrayLike) -> np.ndarray:
+    """[..., 3] in metres, from degrees and metres."""
+    north, east = np.radians(latitude), np.radians(longitude)
+    up = np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
+    ground = _EARTH**2 * up / np.linalg.norm(_EARTH * up, axis=-1, keepdims=True)
+    return ground + np.asarray(altitude)[..., None] * up
+
+
 def local_axes(location: np.ndarray) -> np.ndarray:
     """The rows are east, down and north at a place in Earth-centred coordinates. Other axes stay."""
     x, y, z = location
@@ -43,18 +52,23 @@ def local_axes(location: np.ndarray) -> np.ndarray:
     return np.stack([east, -up, np.cross(up, east)])
 
 
-def without_location(splats: Splats) -> Splats:
-    """Around the origin, and on `local_axes`. A scene that is not georeferenced is returned as it is."""
-    if (location := location_of(splats)) is None:
+def without_location(splats: Splats, location: np.ndarray | None = None) -> Splats:
+    """Around the origin, and on `local_axes`. A scene that is not georeferenced is returned as it is.
+
+    `location` is that of the whole scene, if these Gaussians are a part of it.
+    """
+    if splats.place:
+        splats = replace(splats, place=())
+    if location is None and (location := location_of(splats)) is None:
         return splats
-    local = _carried(splats, local_axes(location), location - splats.offset)
+    local = carried(splats, local_axes(location), location - splats.offset)
     return replace(local, offset=np.zeros(3), withheld=_check(location))
 
 
 def with_location(splats: Splats, location: np.ndarray) -> Splats:
     """The inverse of `without_location`."""
     confirm_location(splats, location)
-    return replace(_carried(splats, local_axes(location).T, np.zeros(3)), offset=location, withheld="")
+    return replace(carried(splats, local_axes(location).T, np.zeros(3)), offset=location, withheld="")
 
 
 def confirm_location(splats: Splats, location: np.ndarray) -> None:
@@ -69,18 +83,3 @@ def confirm_location(splats: Splats, location: np.ndarray) -> None:
 def _check(location: np.ndarray) -> str:
     """16 bits. They give nothing away, since every cubic centimetre holds places with the same ones."""
     return hashlib.sha256(np.round(1e4 * location).astype("<i8").tobytes()).hexdigest()[:4]
-
-
-def _carried(splats: Splats, axes: np.ndarray, origin: np.ndarray) -> Splats:
-    """`moved`, with their first view."""
-    if not origin.any() and (axes == np.eye(3)).all():
-        return splats
-
-    def carried(view: tuple[float, ...]) -> tuple[float, ...]:
-        if not view:
-            return ()
-        ends = (np.reshape(view[:6], (2, 3)) - origin) @ axes.T
-        return *ends.ravel().tolist(), view[6], *(np.reshape(view[7:], (-1, 3)) @ axes.T).ravel().tolist()
-
-    viewpoint, first_view = carried(splats.viewpoint), carried(splats.first_view)
-    return replace(moved(splats, axes, origin), viewpoint=viewpoint, first_view=first_view)

@@ -1,5 +1,6 @@
 """Turning and shifting Gaussians, so that a camera that moves with them sees the same picture."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -25,3 +26,22 @@ def moved(splats: Splats, rotation: np.ndarray, origin: np.ndarray | float = 0.0
 
     with np.errstate(all="ignore"):  # Rows that are not finite stay so.
         return replace(Splats.joined(len(splats), map(move, splats.blocks())), viewpoint=())
+
+
+def carried(splats: Splats, axes: np.ndarray, origin: np.ndarray, factor: float = 1.0) -> Splats:
+    """With the stored positions `factor * axes @ (mean - origin)`, and with their first view."""
+
+    def along(view: tuple[float, ...]) -> tuple[float, ...]:
+        if not view:
+            return ()
+        ends = factor * (np.reshape(view[:6], (2, 3)) - origin) @ axes.T
+        return *ends.ravel().tolist(), view[6], *(np.reshape(view[7:], (-1, 3)) @ axes.T).ravel().tolist()
+
+    viewpoint, first_view = along(splats.viewpoint), along(splats.first_view)
+    if origin.any() or (axes != np.eye(3)).any():
+        splats = moved(splats, axes, origin)
+    if factor != 1:
+        with np.errstate(over="ignore"):
+            means, log_scales = splats.means * factor, splats.log_scales + math.log(factor)
+        splats = replace(splats, means=means, log_scales=log_scales, scale=splats.scale * factor)
+    return replace(splats, viewpoint=viewpoint, first_view=first_view)
