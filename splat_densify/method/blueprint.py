@@ -1,6 +1,7 @@
 """From a run's length to its optimisers, schedules, rounds and averaging."""
 
 import math
+import random
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.optim import Adam, Optimizer
 
 from splat_densify.choices import OptimizerName, ScheduleName
+from splat_densify.method.stride import Stride
 from splat_densify.method.tuning import MethodTuning
 from splat_densify.optim import RMSprop, TailAverage
 from splat_densify.optim.rmsprop import DRIFT_ALPHA
@@ -101,6 +103,12 @@ class Blueprint:
         """
         place = (update - 2) % self._every + 1
         return place == self._every or place % self.pool_size(update) == 0 or update >= self.updates - 1
+
+    def stride(self, step: int) -> Stride:
+        """The pixels to draw in this update, counted from 0: a quarter of them, and all near the end."""
+        if step >= self.update_at(self.tuning.strided_until):
+            return Stride()
+        return Stride(2, *divmod(int(4 * random.Random(step).random()), 2))
 
     def strategy_fields(self) -> dict[str, Any]:
         """The fields of `ScoreStrategy` that say when things happen."""

@@ -16,9 +16,8 @@ from splat_densify.train.config.background import Color
 from splat_densify.train.frame import NEAR_PLANE, Frame
 from splat_densify.train.views import View
 
-# The variance, in square pixels, that is added to each projected Gaussian. The anti-aliased one is that of
-# Mip-Splatting (Yu et al., 2024), with which Brush trains the models that it marks.
-CLASSIC_BLUR, _ANTIALIASED_BLUR = 0.3, 0.1
+# The `eps2d` of Mip-Splatting (Yu et al., 2024), with which Brush trains the models that it marks.
+_ANTIALIASED_BLUR = 0.1
 
 
 class Drawing(NamedTuple):
@@ -69,7 +68,7 @@ def draw(
         render_mode="RGB+D" if depth else "RGB",
         absgrad=absgrad,
         rasterize_mode="antialiased" if antialiased else "classic",
-        eps2d=_ANTIALIASED_BLUR if antialiased else CLASSIC_BLUR,
+        eps2d=_ANTIALIASED_BLUR if antialiased else view.blur,
     )
     return Drawing(image.squeeze(0), alpha, info)  # unlike image[0], squeeze copies nothing in backward
 
@@ -96,7 +95,7 @@ class TrainingDrawer:
         Its backward pass gives `params` no gradient. It adds to `grads` and `seen`, as `Model` says.
         """
         height, width = view.rgb.shape[:2]
-        shot = Shot(view.viewmat, view.K, width, height, NEAR_PLANE, CLASSIC_BLUR, sh_degree, depth, absgrad)
+        shot = Shot(view.viewmat, view.K, width, height, NEAR_PLANE, view.blur, sh_degree, depth, absgrad)
         picture = self._back_end.draw(Model(params, grads, seen), shot)
         if view.background is None:
             return picture

@@ -64,12 +64,13 @@ class Trainer:
         self.frame = frame_of(self.dataset) if saved is None else Frame(**saved["frame"])
         self.extent = settings.tuning.extent(self.frame.radius)
         self._maps = settings.depth_use.maps(self.dataset)
+        self._coarse_until = settings.update_at(settings.tuning.coarse_until)
         self.views = ViewFeed(
             *(self.dataset, self.frame, settings.seed, self.device, ranks.count),
             background=settings.background,
             maps=self._maps,
             spread=settings.tuning.spread_views,
-            coarse_until=settings.update_at(settings.tuning.coarse_until) * settings.views_per_step,
+            coarse_until=self._coarse_until * settings.views_per_step,
         )
         self.terms = loss_terms(settings.tuning, self.dataset, self.frame, self.device, settings.depth_use)
 
@@ -180,6 +181,8 @@ class Trainer:
     def _backward(self, view: View) -> Tensor:
         update = self.updates_done + 1
         watched = self.densifier.watches(self.updates_done)
+        if self.updates_done >= self._coarse_until:
+            view = view.strided(self.method.stride(self.updates_done))
         for part in self.parts:
             view = part.aim(view, update)
         depth_terms = [term for term in self.terms if term.needs_depth(update)]

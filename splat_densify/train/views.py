@@ -12,12 +12,14 @@ from torch import Tensor
 
 from splat_densify.data.dataset import Dataset
 from splat_densify.data.depth import DepthMaps
+from splat_densify.method import Stride
 from splat_densify.train.config.background import Color, empty_pixels
 from splat_densify.train.frame import Frame
 from splat_densify.train.order import ViewOrder
 
 _RESIDENT_PIXELS = 100_000_000
 _AHEAD = 4
+CLASSIC_BLUR = 0.3  # the variance, in square pixels, that is added to each projected Gaussian
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class View:
     background: Tensor | None = None  # [1, 3], the colour of an empty pixel; None: black
     empty: Tensor | None = None  # bool [H, W]: where a photo without alpha shows a plain background
     depth: Tensor | None = None  # float32 [H, W]: the photo's depth map in local units; 0 where unknown
+    blur: float = CLASSIC_BLUR  # `eps2d`
 
     @property
     def width(self) -> int:
@@ -42,6 +45,17 @@ class View:
     @property
     def height(self) -> int:
         return self.rgb.shape[0]
+
+    def strided(self, stride: Stride) -> "View":
+        """With only the pixels of `stride`, and the `K` and `blur` that draw those."""
+        if stride.step == 1:
+            return self
+        maps: dict[str, Any] = {
+            name: values[stride.rows, stride.columns].contiguous()
+            for name, values in vars(self).items()
+            if isinstance(values, Tensor) and name not in ("viewmat", "K", "background")
+        }
+        return replace(self, K=stride.intrinsics(self.K), blur=stride.blur(self.blur), **maps)
 
     def to(self, device: torch.device) -> "View":
         """From pinned memory, this copy does not make the host wait."""

@@ -99,7 +99,8 @@ def test_the_anchored_freedoms_are_those_that_only_move_the_world(dataset):
 
 
 def test_corrections_resume_to_the_same_bytes(tiny, tmp_path):
-    flags = {"exposure": "on", "refine_poses": True, "save_every": 9, "tuning": {"coarse_until": 0.6}}
+    fewer_pixels = {"coarse_until": 0.6, "strided_until": 0.9}
+    flags = {"exposure": "on", "refine_poses": True, "save_every": 9, "tuning": fewer_pixels}
     run(tiny, tmp_path / "whole", **flags)
     run_until(11, tiny, tmp_path / "half", **flags)
     with pytest.raises(InputError, match="--exposure is off, but the run has on"):

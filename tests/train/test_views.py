@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 
 from splat_densify.data import dataset as dataset_module
+from splat_densify.method import Stride
 from splat_densify.train import views
 from tests.train.runs import finish, trainer_for
 
@@ -36,3 +37,26 @@ def test_five_thousand_photos_are_read_ahead_in_bounded_memory_and_still_densify
     assert 60 <= len(alive) <= 64
     assert threading.current_thread() not in readers
     assert trainer.count == 400
+
+
+def test_the_trainer_goes_from_small_photos_through_strides_to_whole_ones(dataset, monkeypatch):
+    trainer, seen = trainer_for(dataset, tuning={"coarse_until": 0.5, "strided_until": 0.8}), []
+    loss = trainer.loss
+
+    def watched(image, alpha, view):
+        seen.append((image.shape[1], view.blur))
+        return loss(image, alpha, view)
+
+    monkeypatch.setattr(trainer, "loss", watched)
+    finish(trainer)
+    full = dataset.cameras[0].width
+    assert seen == [(full // 2, 0.3)] * 10 + [(full // 2, 0.075)] * 6 + [(full, 0.3)] * 4
+
+
+def test_a_view_strides_each_of_its_maps(dataset):
+    view = trainer_for(dataset).view(0)
+    marks = torch.arange(view.height * view.width).view(view.height, view.width)
+    names = "valid", "alpha", "importance", "empty", "depth"
+    strided = replace(view, **dict.fromkeys(names, marks)).strided(Stride(2, 1, 0))
+    assert torch.equal(strided.rgb, view.rgb[::2, 1::2])
+    assert all(torch.equal(getattr(strided, name), marks[::2, 1::2]) for name in names)

@@ -19,6 +19,7 @@ from splat_densify.values import Decay, Opacity, Share, Time, typed_table
 _STANDARD_SIZE = 1300
 _COARSE_FROM = 400  # pixels. Smaller photos take too little of a step's time for halving them to pay
 _COARSER_BELOW = 4_000  # steps. Such a run learns too little of the finest detail to miss it
+WHOLE_PHOTOS: dict[str, Any] = {"coarse_until": 0.0, "strided_until": 0.0}
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Tuning(MethodTuning):
     scale_penalty: float = 0.0
     # Whether a pass over the photos alternates between unlike cameras; see `order.py`.
     spread_views: bool = True
-    # Until `coarse_until`, photos have half their size.
+    # Until `coarse_until`, photos have half their size, and no stride.
     coarse_until: Time = 0.5
     # The steps of a photo's gains and of its camera's turn, in radians, at one visit. Both decay to the share
     # `correction_decay` by the end.
@@ -86,7 +87,7 @@ def tuning_for(
     if trained:
         tuning = tuning.for_trained_start()
     if trained or max_size < _COARSE_FROM:
-        tuning = replace(tuning, coarse_until=0.0)
+        tuning = replace(tuning, **WHOLE_PHOTOS)
     elif steps < _COARSER_BELOW:
         tuning = replace(tuning, coarse_until=0.7)
     if plain:
