@@ -15,7 +15,9 @@ from splat_densify.data.splats import Splats
 from splat_densify.data.splats.ply import write_ply
 from splat_densify.errors import InputError
 from splat_densify.train.config import TrainConfig
+from splat_densify.train.depth_use import choose_depth
 from splat_densify.train.evaluation import evaluate
+from splat_densify.train.evaluation.shape import measured_maps
 from splat_densify.train.frame import frame_of
 from splat_densify.train.model import to_splats
 from splat_densify.train.settings import resolve
@@ -34,15 +36,20 @@ class TrainingSet:
         dataset: From `load_dataset`.
         device: Where the tensors go.
         seed: Decides the start and the order of the photos.
+        depth: As `train --depth`. Maps that are measurements join the start, and become each view's `depth`.
     """
 
-    def __init__(self, dataset: Dataset, device: torch.device | str = "cpu", seed: int = 0) -> None:
+    def __init__(
+        self, dataset: Dataset, device: torch.device | str = "cpu", seed: int = 0, depth: Path | str = "auto"
+    ) -> None:
         if not dataset.train:
             raise InputError(f"Every photo of {dataset.root} is held out. test_every=0 holds out none.")
         self.dataset, self.seed = dataset, seed
         self.device = torch.empty(0, device=device).device  # "cuda" becomes "cuda:0"
         self.frame = frame_of(dataset)
-        self._views = ViewFeed(dataset, self.frame, seed, self.device, spread=True)
+        self._depth = choose_depth(str(depth), None if depth == "auto" else "metric", dataset, self.device)
+        self._maps = self._depth.maps(dataset) if self._depth.kind == "metric" else None
+        self._views = ViewFeed(dataset, self.frame, seed, self.device, spread=True, maps=self._maps)
 
     @property
     def camtoworlds(self) -> Tensor:
@@ -57,13 +64,14 @@ class TrainingSet:
         below `budget`, and more from matching the photos if those are few.
         """
         plain: dict[str, Any] = {"background": "none", "exposure": "off", "tuning": {"start_scale": 1.0}}
+        plain |= {"depth": "off", "stereo": "off" if self._depth.fills_start else "auto"}
         config = TrainConfig(
             dataset=self.dataset.root, out=Path(), budget=budget, sh_degree=sh_degree, seed=self.seed, **plain
         )
         settings, seeds = resolve(config, self.dataset, self.device), None
         if count := settings.stereo_seeds:
             seeds = find_seeds(self.dataset, self.frame, count, self.seed, self.device, None)
-        values = start_parameters(self.dataset, self.frame, settings, seeds)
+        values = start_parameters(self.dataset, self.frame, settings, seeds, self._maps)
         return torch.nn.ParameterDict(values).to(self.device)
 
     def view(self, step: int) -> View:
@@ -72,7 +80,8 @@ class TrainingSet:
 
     def evaluate(self, params: Mapping[str, Tensor]) -> dict[str, Any]:
         """The scores on the held-out photos, as `splat-densify eval` gives them for the saved file."""
-        return evaluate(self._splats(params), self.dataset, self.device)
+        measured = measured_maps(self.dataset, self._depth.scored_folder(self.dataset), needed=False)
+        return evaluate(self._splats(params), self.dataset, self.device, depth=measured)
 
     def save_ply(self, params: Mapping[str, Tensor], path: Path | str) -> None:
         """Write the visible Gaussians in the dataset's coordinates. `params["opacities"]` holds logits.

@@ -43,7 +43,7 @@ def test_the_page_loads_whole_and_fits_the_window(browser, tiny_run):
     browser.get((tiny_run / "report.html").as_uri())
     images = browser.execute_script("return [...document.images].map(i => [i.alt, i.src, i.naturalWidth])")
     assert all(source.startswith("data:image/") and width for _, source, width in images)
-    maps = {"Photo", "Render", "Error", "Score", "Threshold", "Added", "Recycled"}
+    maps = {"Photo", "Render", "Error", "Depth", "Score", "Threshold", "Added", "Recycled"}
     assert {alt.partition(":")[0] for alt, _, _ in images} == maps | {"Chart"}
     charts = {chart.get_attribute("aria-label") for chart in browser.find_elements("class name", "chart")}
     assert charts == {f"Chart: {name}" for name in ("PSNR", "Loss", "Gaussians", "Learning rates")}

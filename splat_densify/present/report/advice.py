@@ -54,9 +54,14 @@ class Run:
     def public(self, text: str) -> str:
         """`text` without the user's folders, since a report is mailed."""
         stored = (self.config.get(name) for name in (*_INPUTS, "init"))
-        given = (value for value in self.given.values() if isinstance(value, Path))
+        given = (value for value in (*self.given.values(), self._depth()) if isinstance(value, Path))
         known = *map(Path, filter(None, stored)), *given, self.started.dataset.root, self.finished.out
         return without_paths(text, known)
+
+    def _depth(self) -> Path | str | None:
+        """The run's --depth, unless that is `auto`."""
+        folder = self.started.settings.depth_use.folder
+        return self.given.get("depth") if folder is None else self.started.dataset.root / folder
 
     def command(self, *words: object) -> str:
         installed = None if shutil.which(PROGRAM) else script()
@@ -74,6 +79,8 @@ class Run:
         if focus := self.started.settings.focus:
             flags["focus"] = focus_flag(focus)
         flags |= {**self.given, "init": self.config.get("init") and Path(self.config["init"])}
+        if (depth := self._depth()) is not None:
+            flags["depth"] = depth
         if (recipe := flags.get("recipe")) and not Path(recipe).is_file():  # It is shipped.
             flags["recipe"] = str(recipe)
         out = self.finished.out.resolve()
