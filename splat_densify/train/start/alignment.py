@@ -33,6 +33,8 @@ def frame_mismatch(splats: Splats, dataset: Dataset) -> str | None:
 
     They pass if they lie on the dataset's points, or if small renders share their detail with the photos.
     """
+    if splats.scale != 1:
+        return "was exported with --scale, so the dataset's cameras no longer fit it. Give the unscaled file."
     if _on_the_points(splats, dataset):
         return None
     splats = splats.with_sh_degree(0)  # All are drawn: a sample of a large model shows only haze or holes.
