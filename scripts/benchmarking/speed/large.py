@@ -18,6 +18,7 @@ from splat_densify.kernels.threads import reserve_cores
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.model import draw
 from splat_densify.train.settings import resolve
+from splat_densify.train.settings.tuning import WHOLE_PHOTOS
 from splat_densify.train.trainer import Trainer
 
 _MODEL, _GROWING_STEPS = 385_000, 300
@@ -42,7 +43,7 @@ def large(scene: Path, max_size: int, repeats: int) -> str:
             def start_values(self) -> dict[str, Tensor]:
                 return values
 
-        tuning = {"sh_degree_every": 0.0, "coarse_until": 0.0, "pooled_views": 1}
+        tuning = {"sh_degree_every": 0.0, "pooled_views": 1} | WHOLE_PHOTOS
         flags = replace(config, steps=30_000, budget=len(values["means"]), tuning=tuning)
         return FromModel(dataset, resolve(flags, dataset))
 
