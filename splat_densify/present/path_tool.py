@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _LONGER_SIDE = 1280
 _SECONDS, _SHORTEST, _LONGEST = 8.0, 0.5, 600.0
 _PAUSE = 0.2  # in radians: the move that two equal keys count as
+_EMPTY = "Add two or more views."
 
 
 class PathTool:
@@ -46,7 +47,8 @@ class PathTool:
         self._splats, self._framing, self._crop, self._source = splats, framing, crop, source
         self._busy, self._stopped = threading.Lock(), threading.Event()
         self._stopped.set()
-        self._keys: list[tuple[str, np.ndarray]] = []  # a name, and the eye and the target in viser's frame
+        self._keys: list[tuple[int, np.ndarray]] = []  # a number, and the eye and the target in viser's frame
+        self._chosen = 0  # an index of those
         self._numbers, self._aspect, self._unsaved = count(1), 1.0, False
         self._commands: list[str] = []
 
@@ -54,22 +56,20 @@ class PathTool:
         self._on = gui.add_checkbox("Path", False, hint="Make a camera path for `render`.")
         with gui.add_folder(None, visible=False) as self._panel:
             add = gui.add_button("Add this view")
-            self._note = gui.add_html(paragraph("Add two or more views as keys."))
-            self._chosen = gui.add_dropdown(
-                "Key", ["none"], hint="Choose one to see it, move it or remove it."
-            )
-            edit = gui.add_button_group("Move", ["Earlier", "Later", "Remove"])
+            self._note = gui.add_html(paragraph(_EMPTY))
+            visit = gui.add_button_group("Go to", ["Previous", "Next"])
+            edit = gui.add_button_group("Change", ["Earlier", "Later", "Remove"])
             self._seconds = gui.add_number("Seconds", _SECONDS, min=_SHORTEST, max=_LONGEST, step=0.1)
             self._play, save = gui.add_button("Preview"), gui.add_button("Save")
             self._text = gui.add_text(
                 "Command", "", multiline=True, visible=False, hint="It films the saved path."
             )
         self._on.on_update(lambda _: setattr(self._panel, "visible", self._on.value))
-        add.on_click(self._when_used(self._add))
-        edit.on_click(self._when_used(lambda _, event: self._edit(event.target.value)))
+        add.on_click(self._when_used(lambda client, _: self._add(client)))
+        visit.on_click(self._when_used(self._visit))
+        edit.on_click(self._when_used(lambda _, action: self._edit(action)))
         save.on_click(self._when_used(lambda *_: self._save()))
         self._seconds.on_update(self._when_used(lambda *_: self._changed()))
-        self._chosen.on_update(self._when_used(lambda client, _: self._visit(client)))
         self._play.on_click(self._preview)
 
     def close(self) -> list[str]:
@@ -80,41 +80,45 @@ class PathTool:
                 self._write()
         return self._commands
 
-    def _when_used(self, act: Callable[[ClientHandle, GuiEvent], None]) -> Callable[[GuiEvent], None]:
+    def _when_used(self, act: Callable[[ClientHandle, str], None]) -> Callable[[GuiEvent], None]:
         def handle(event: GuiEvent) -> None:
             if event.client:  # and not our own change
                 self._stopped.set()
                 with self._busy:
                     self._aspect = event.client.camera.aspect
-                    act(event.client, event)
+                    act(event.client, event.target.value)
 
         return handle
 
-    def _add(self, client: ClientHandle, _: GuiEvent) -> None:
-        name = f"View {next(self._numbers)}"
-        self._keys.append((name, np.array([client.camera.position, client.camera.look_at])))
-        self._changed(name)
+    def _add(self, client: ClientHandle) -> None:
+        self._chosen = len(self._keys)
+        self._keys.append((next(self._numbers), np.array([client.camera.position, client.camera.look_at])))
+        self._changed()
+
+    def _visit(self, client: ClientHandle, which: str) -> None:
+        if self._keys:
+            self._chosen = (self._chosen + (1 if which == "Next" else -1)) % len(self._keys)
+            _look(client, self._keys[self._chosen][1])
+            self._list()
 
     def _edit(self, action: str) -> None:
         if self._keys:
-            index = [name for name, _ in self._keys].index(self._chosen.value)
-            key = self._keys.pop(index)
+            key = self._keys.pop(self._chosen)
+            self._chosen = max(self._chosen + (1 if action == "Later" else -1), 0)
             if action != "Remove":
-                self._keys.insert(max(index + (1 if action == "Later" else -1), 0), key)
+                self._chosen = min(self._chosen, len(self._keys))
+                self._keys.insert(self._chosen, key)
             self._changed()
 
-    def _changed(self, chosen: str | None = None) -> None:
-        names = [name for name, _ in self._keys]
-        self._chosen.options = names or ["none"]
-        if chosen:
-            self._chosen.value = chosen  # type: ignore[misc]  # mypy misses the setter
-        order = " \u2192 ".join(name.removeprefix("View ") for name in names)
-        self._note.content = paragraph(f"Views {order}" if names else "Add two or more views as keys.")
+    def _changed(self) -> None:
         self._unsaved, self._text.visible = True, False
+        self._list()
 
-    def _visit(self, client: ClientHandle) -> None:
-        if self._keys:
-            _look(client, dict(self._keys)[self._chosen.value])
+    def _list(self) -> None:
+        names = [
+            f"[{key[0]}]" if index == self._chosen else str(key[0]) for index, key in enumerate(self._keys)
+        ]
+        self._note.content = paragraph("Views " + " \u2192 ".join(names) if names else _EMPTY)
 
     def _frames(self) -> np.ndarray:
         seconds = min(max(self._seconds.value, _SHORTEST), _LONGEST)
@@ -142,7 +146,9 @@ class PathTool:
     def _save(self) -> None:
         try:
             if self._ready():
-                self._note.content = paragraph(f"Saved as {self._write()}, in the folder where `view` runs.")
+                self._note.content = paragraph(
+                    f"Saved as {self._write()}, in the folder where the viewer was started."
+                )
                 self._text.value, self._text.visible = self._commands[-1], True  # type: ignore[misc]
         except (OSError, InputError) as error:
             self._note.content = paragraph(f"The path was not saved: {error}", fault=True)

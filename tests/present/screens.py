@@ -10,6 +10,12 @@ HIDE_NOTICES = """
 const style = document.head.appendChild(document.createElement("style"));
 style.textContent = ".mantine-Notifications-root { display: none }";  // that WebGL runs in software
 """
+_WITHIN_REACH = """
+const element = arguments[0];
+element.scrollIntoView({ block: "nearest" });
+const { x, y, width, height } = element.getBoundingClientRect(), middle = [x + width / 2, y + height / 2];
+return element.contains(document.elementFromPoint(...middle)) && middle;
+"""
 
 
 def screenshot(browser):
@@ -68,3 +74,28 @@ def screen(browser, width, height, touch=False):
     finally:
         browser.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": False})
         browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def press(browser, kind, target):
+    """Click or tap a place on the screen, or the element that an XPath finds."""
+    from selenium.webdriver.common.actions.action_builder import ActionBuilder
+
+    if isinstance(target, str):
+        element = wait_until(browser, lambda: browser.find_element("xpath", target))
+        target = wait_until(browser, lambda: browser.execute_script(_WITHIN_REACH, element))
+    actions = ActionBuilder(browser)
+    pointer = actions.pointer_inputs[0] if kind == "mouse" else actions.add_pointer_input(kind, "0")
+    pointer.create_pointer_move(0, *np.round(target).astype(int).tolist())
+    pointer.create_pointer_down(button=0)
+    pointer.create_pointer_up(0)
+    actions.perform()
+
+
+def field(browser, label):
+    """The input of viser's panel that has this label."""
+    xpath = f"//label[.='{label}']/following::*[self::input or self::textarea]"
+    return wait_until(browser, lambda: browser.find_element("xpath", xpath))
+
+
+def wait_for_text(browser, text):
+    wait_until(browser, lambda: text in browser.find_element("tag name", "body").text)

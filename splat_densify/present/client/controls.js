@@ -35,6 +35,11 @@ async (wide, tall) => {
   const pinch = (event) => product && gap(event) && controls.dollyTo(product / gap(event), false);
   canvas.addEventListener("touchmove", pinch, options);
 
+  // viser takes a pointer that the canvas has captured for one that drags an arrow, and a touch always starts so.
+  // A tap would then never reach the ruler.
+  const release = ({ pointerId }) => canvas.hasPointerCapture(pointerId) && canvas.releasePointerCapture(pointerId);
+  canvas.addEventListener("pointerdown", release, options);
+
   // viser's controls take one move of the pointer for each frame that is drawn, and forget those that come between
   // the last frame and the release. Where frames are slow, that is most of a quick drag.
   const takeMove = (event) => event.buttons && (controls._dragNeedsUpdate = true);
