@@ -22,6 +22,7 @@ from splat_densify.data.capture.pictures import (
     stored_size,
 )
 from splat_densify.data.capture.profiles import has_transparency, profile_of, to_srgb
+from splat_densify.data.gps import fix_of
 from splat_densify.data.prepare.copies import second_copies
 from splat_densify.data.prepare.extra import load
 from splat_densify.data.prepare.panoramas import tagged_projection
@@ -92,7 +93,8 @@ def _read(path: Path, formats: tuple[str, ...]) -> tuple[Still, Image.Image | No
         if min(image.size) < _SMALLEST:
             raise InputError(f"{path} is only {image.width}x{image.height}.")
         turn, exif = orientation(image), image.getexif()
-        still = Still("", _camera(path, image, turn), _place(exif), tagged_projection(image))
+        place = fix[:2] if (fix := fix_of(exif)) else None
+        still = Still("", _camera(path, image, turn), place, tagged_projection(image))
         profile = profile_of(image)
         is_plain = image.mode in ("RGB", "RGBA", "L") and turn == 1 and profile is None
         if is_plain and path.suffix.lower() in _AS_THEY_ARE.get(image.format or "", ()):
@@ -135,7 +137,9 @@ def _lens_tags(exif: Image.Exif) -> Image.Exif:
     tags = *_OPTICS, _TAG.FocalPlaneXResolution, _TAG.FocalPlaneResolutionUnit, *_SENSOR_SIZE
     kept[ExifTags.IFD.Exif] = {tag: details[tag] for tag in tags if tag in details}
     kept[ExifTags.IFD.GPSInfo] = {
-        tag: v for tag, v in exif.get_ifd(ExifTags.IFD.GPSInfo).items() if 0 < tag < 7
+        tag: value
+        for tag, value in exif.get_ifd(ExifTags.IFD.GPSInfo).items()
+        if 0 < tag < 7 or tag == ExifTags.GPS.GPSHPositioningError
     }
     return kept
 
@@ -154,18 +158,6 @@ def sensor_focal(path: Path) -> float | None:
     except (KeyError, TypeError, ValueError, ZeroDivisionError):
         return None
     return focal if focal > 0 and not details.get(_TAG.FocalLengthIn35mmFilm) else None
-
-
-def _place(exif: Image.Exif) -> tuple[float, float] | None:
-    gps = exif.get_ifd(ExifTags.IFD.GPSInfo)
-    try:
-        latitude, longitude = (
-            (-1 if gps[side] in ("S", "W") else 1) * sum(float(v) / 60**i for i, v in enumerate(gps[angle]))
-            for side, angle in ((1, 2), (3, 4))
-        )
-    except (KeyError, TypeError, ValueError, ZeroDivisionError):
-        return None
-    return (latitude, longitude) if 0 < abs(latitude) + abs(longitude) <= 270 else None
 
 
 def _free_name(name: str, suffix: str, reserved: set[str], images: Path) -> str:
