@@ -41,7 +41,7 @@ def layout_notes(centers: np.ndarray, points: np.ndarray) -> list[str]:
     middle = np.median(centers, axis=0)
     baseline = depth = float(np.linalg.norm(centers - middle, axis=1).max())
     if len(points) == 0:
-        notes.append("The model has no points, so training finds its own by matching the photos.")
+        notes.append("The model has no points, so training finds its own from depth maps or the photos.")
     else:
         if len(points) < FEWEST_POINTS:
             notes.append(

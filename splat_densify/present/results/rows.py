@@ -66,6 +66,7 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
 
 def _settings(config: dict[str, Any]) -> dict[str, str]:
     """Each setting as text. Those in tables, such as [tuning], come last, since they follow from flags."""
+    config = config | {"depth_maps": config.get("depth_maps", {}).get("kind") or "off"}
     flags = {name: value for name, value in config.items() if not isinstance(value, dict)}
     flags |= {name: bool(config.get(name)) for name in _PATHS}
     for table in (value for value in config.values() if isinstance(value, dict)):
