@@ -47,34 +47,44 @@ def _all_cameras(path: Path, splats: Splats, dataset: Path | None) -> list[Camer
             )
         photos = load_dataset(dataset, DatasetOptions(skip_missing=True))
         if not splats.withheld:
-            return list(photos.cameras)
+            return _scaled_like(splats, photos.cameras)
         confirm_location(splats, location := frame_of(photos).offset)
-        return moved_cameras(photos.cameras, local_axes(location), location)
+        return moved_cameras(photos.cameras, local_axes(location), location, splats.scale)
     file = splat_file(path)
     if splats.levelled or file.suffix.lower() == ".splat":  # A .splat cannot say whether it was levelled.
         return []
     folder = file.absolute().parent
     if folder.parent.name == "point_cloud":  # The original's point_cloud/iteration_30000/point_cloud.ply.
         folder = folder.parent.parent
-    cameras = _run_cameras(folder, splats.offset)
+    cameras = _scaled_like(splats, _run_cameras(folder, splats.offset))
     return cameras if cameras and (not splats.viewpoint or _gave_the_view(cameras, splats)) else []
 
 
-def moved_cameras(cameras: Sequence[Camera], axes: np.ndarray, origin: np.ndarray) -> list[Camera]:
-    """In the coordinates `axes @ (position - origin)`."""
+def _scaled_like(splats: Splats, cameras: Sequence[Camera]) -> list[Camera]:
+    """`export --scale` multiplies the stored positions, and leaves their offset."""
+    if splats.scale == 1:
+        return list(cameras)
+    return moved_cameras(cameras, np.eye(3), splats.offset * (1 - 1 / splats.scale), splats.scale)
+
+
+def moved_cameras(
+    cameras: Sequence[Camera], axes: np.ndarray, origin: np.ndarray, factor: float = 1.0
+) -> list[Camera]:
+    """In the coordinates `factor * axes @ (position - origin)`."""
+    stretch = factor * axes
     return [
-        replace(c, world_to_camera=posed(c.world_to_camera[:3, :3] @ axes.T, axes @ (c.center - origin)))
+        replace(c, world_to_camera=posed(c.world_to_camera[:3, :3] @ axes.T, stretch @ (c.center - origin)))
         for c in cameras
     ]
 
 
-def find_photos(path: Path, splats: Splats, dataset: Path | None = None) -> Dataset:
+def find_photos(path: Path, splats: Splats, dataset: Path | None = None, flag: str = "--clean") -> Dataset:
     """The dataset as the run beside the file used it. `dataset` says where it is, if no run does."""
     if splats.levelled:
-        raise InputError(f"{path} was levelled, so no photos fit it. Clean the file that it was made from.")
+        raise InputError(f"{path} was levelled, so no photos fit it. Use {flag} on its original.")
     if (photos := _run_dataset(splat_file(path).absolute().parent, dataset)) is None:
         if dataset is None:
-            raise InputError(f"--clean needs the photos that {path} was trained on. Give them as --dataset.")
+            raise InputError(f"{flag} needs the photos that {path} was trained on. Give them as --dataset.")
         photos = load_dataset(dataset, DatasetOptions(_USUAL_PHOTO_SIZE, skip_missing=True))
     # Cleaning by photos that were held out would flatter the file's score on them.
     return photos if (names := unseen_photos(splats, photos)) is None else holding_out(photos, names)
