@@ -184,8 +184,8 @@ def _checked_source(
         )
     size = lens.width, lens.height
     picture = check_picture(photo, size)
-    masks = (check_picture(path, size, picture.orientation) if path else None for path in (mask, importance))
-    source = PhotoSource(shot, lens, picture, *masks)
+    kept, subject = (check_picture(p, size, picture.orientation) if p else None for p in (mask, importance))
+    source = PhotoSource(shot, lens, picture, kept, subject)
     if source.mask and source.mask.path == photo.with_name(f"{INVERSE_MASK}{photo.stem}.png"):
         source = replace(source, mask=replace(source.mask, inverse=True))
     return None if source.mask and decode_mask(source.mask).getbbox() is None else source

@@ -5,7 +5,7 @@ subject has no such edge, since the subject's outline moves from photo to photo.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +25,7 @@ _THIN, _WIDE = 0.05, 0.25  # shares of the frame
 
 def with_rims(sources: Sequence[PhotoSource], points: np.ndarray, notes: list[str]) -> list[PhotoSource]:
     """The same photos, of which those with a rim know what lies inside it."""
-    by_lens, groups = defaultdict(list), defaultdict(list)
+    by_lens, groups = defaultdict(list), defaultdict[Hashable, list[PhotoSource]](list)
     for source in sources:
         if not source.lens.is_panorama:
             by_lens[source.lens, source.picture.size].append(source)
@@ -72,7 +72,8 @@ def _levels(sample: Sequence[PhotoSource]) -> np.ndarray | None:
     size, levels = sample[0].size(_SIDE), []
     for source in sample:
         colors, alpha = decode_photo(source.picture, size)
-        levels.append(np.maximum.reduce(colors.resize(size, Image.Resampling.BOX).split()))
+        bands = colors.resize(size, Image.Resampling.BOX).split()
+        levels.append(np.max([np.asarray(band) for band in bands], axis=0))
         border = np.array([np.concatenate([a[0], a[-1], a[:, 0], a[:, -1]]) for a in levels])
         if alpha is not None or (border.max(axis=0) <= _BLACK).mean() < 0.05:
             return None  # a photo with alpha says itself what its black means
@@ -88,14 +89,14 @@ def _is_framed(picture: np.ndarray) -> bool:
 
 
 def _is_empty_space(rim: np.ndarray, sample: Sequence[PhotoSource], points: np.ndarray) -> bool:
-    """A vase that turns in the dark keeps its outline too. But behind a wide, curved rim, the scene goes on."""
+    """A vase that turns in the dark keeps its outline too. But the scene goes on behind a true rim."""
+    from scipy.ndimage import binary_erosion
+
     inside = ~rim
     is_rectangle = inside.sum() > 0.98 * inside.any(axis=0).sum() * inside.any(axis=1).sum()
     if is_rectangle or rim.mean() < _WIDE or len(points) < FEWEST_POINTS:
         return False
     places = np.concatenate([places_in_view(points, s.shot, s.lens) for s in sample])
-    from scipy.ndimage import binary_erosion
-
     beyond = binary_erosion(rim, iterations=round(2 * _WIDEST_EDGE * max(rim.shape)) + 1, border_value=1)
     columns, rows = (places * rim.shape[::-1]).astype(int).T
     return bool(beyond[rows, columns].sum() < 0.02 * len(places))
