@@ -27,6 +27,7 @@ _HOST: Flags = {
             "slope_weight": 0.0,
             "depth_weight": 0.0,
             "coarse_until": 0.0,
+            "strided_until": 0.0,
             "spread_views": False,
         },
         **{"refine_start": 1 / 60, "refine_every": 1 / 300, "prune_opacity": 0.005, "pooled_views": 1},
