@@ -1,4 +1,4 @@
-"""The benchmark of the four regimes: its cases, what it keeps, and the count of its steered rival."""
+"""The benchmark of the regimes: its cases, what it keeps, and the count of its steered rival."""
 
 import json
 import sys
@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from splat_densify.data.dataset import load_dataset
 from splat_densify.data.demo import write_demo_dataset
+from splat_densify.data.upright import up_direction
 from splat_densify.errors import InputError
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.run import train
@@ -132,3 +134,22 @@ def test_a_recipe_of_the_protocol_reads_the_shipped_photos_and_resumes(tmp_path,
     config = json.loads((out / "config.json").read_text())
     assert (config["images"], config["max_size"]) == (f"images_{factor}", 13)
     assert (tuple(config["background"]), finished.metrics["steps"]) == (SHIPPED_COLOUR, 4)
+
+
+def test_the_contact_sheet_looks_from_beyond_every_photo(part, tiny_dataset):
+    dataset = load_dataset(tiny_dataset)
+    up, middle = up_direction(dataset.cameras), np.median(dataset.points, axis=0)
+    higher, lower, farther = part("sheet").outside_cameras(dataset)
+    heights = [camera.center @ up for camera in dataset.cameras]
+    assert lower.center @ up < min(heights) and higher.center @ up > max(heights)
+    assert np.linalg.norm(farther.center - middle) > max(
+        np.linalg.norm(c.center - middle) for c in dataset.cameras
+    )
+
+
+def test_a_run_away_from_the_path_is_trained_and_scored_on_its_split(part, tiny_dataset):
+    case = next(case for case in part("cases").all_cases() if case.regime == "away")
+    bench = part("training").Bench(tiny_dataset, "cpu", case.flags)
+    assert (
+        bench.at_size(24).away and bench.at_size(24).test == load_dataset(tiny_dataset, hold_out="above").test
+    )

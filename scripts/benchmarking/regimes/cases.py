@@ -1,19 +1,21 @@
-"""The four regimes, and a side table: on which datasets each runs, how long and against whom."""
+"""The regimes, and a side table: on which datasets each runs, how long and against whom."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from benchmarking.regimes.contenders import ALL, MCMC_SHIPPED, OURS
+from benchmarking.regimes.contenders import ABSGRAD_GIVEN, ALL, MCMC_GIVEN, MCMC_SHIPPED, OURS
 from benchmarking.runs import Flags
 from splat_densify.errors import InputError
 
-Regime = Literal["standard", "few", "short", "full", "no-points"]
+Regime = Literal["standard", "few", "short", "full", "no-points", "away", "shape"]
 
 # A real run has about one Gaussian a pixel and grows eightfold. These sizes give a photo 7,500 pixels.
 SCALE_MODEL = {"garden": 108, "caliterra": 100, "skull": 106, "fern": 100, "toy": 86, "lund": 100}
 SCALE_BUDGET, GROWTH = 7_000, 8
 FEW_PHOTOS = "lund", "fern", "toy-few", "skull-few"
 LONG_SCENES = "garden", "toy"
+AWAY = {"garden": "above", "skull": "above", "toy": "above", "lund": "gap", "room": "gap"}
+SHAPE_SCENES = "room", "demo"
 FULL_SIZE = {"steps": 7_000, "budget": 200_000, "max_size": 648}
 # For the scenes of the papers: the recipe, and the folder of photos that they train and score on.
 PUBLISHED = {
@@ -65,6 +67,11 @@ def _without_points(scene: str) -> Case:
     return case._replace(regime="no-points", dataset=f"{scene}-bare", contenders=(OURS,))
 
 
+def _from_photos_alone(regime: Regime, scene: str, **split: str) -> Case:
+    flags = {"steps": 1_000, "budget": 2_500, "max_size": 96, "depth": "off", **split}
+    return Case(regime, "1,000 steps", scene, flags, 3, (ABSGRAD_GIVEN, MCMC_GIVEN, OURS))
+
+
 def all_cases() -> list[Case]:
     few = {"steps": 1_500, "budget": 4_000, "max_size": 160}
     return [
@@ -76,6 +83,8 @@ def all_cases() -> list[Case]:
         Case("full", "7,000 steps", "garden", FULL_SIZE, 1, (MCMC_SHIPPED, OURS)),
         *(Case("no-points", "1,500 steps", f"{scene}-bare", few, 3, (OURS,)) for scene in ("lund", "fern")),
         *(_without_points(scene) for scene in LONG_SCENES),
+        *(_from_photos_alone("away", scene, hold_out=split) for scene, split in AWAY.items()),
+        *(_from_photos_alone("shape", scene) for scene in SHAPE_SCENES),
     ]
 
 

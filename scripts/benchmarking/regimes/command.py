@@ -1,4 +1,4 @@
-"""Quality and time in four regimes. Writes regimes.md; run it again to resume.
+"""Quality and time in several regimes. Writes regimes.md and contact sheets; run it again to resume.
 
 python scripts/benchmark.py regimes SCENES --out out/regimes --jobs 2
 python scripts/benchmark.py regimes SCENES --out out/trial --jobs 2 --trial --contenders ours --against main
@@ -9,6 +9,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import get_args
 
 import tyro
 
@@ -16,6 +17,7 @@ from benchmarking.regimes import cases, results
 from benchmarking.regimes.commits import commit_hash
 from benchmarking.regimes.contenders import ALL
 from benchmarking.regimes.datasets import dataset_folder
+from benchmarking.regimes.sheet import write_sheets
 from benchmarking.regimes.tables import tables
 from benchmarking.runs import Flags
 from splat_densify.errors import InputError
@@ -30,10 +32,10 @@ class Options:
     """Set our defaults beside gsplat's strategies, at equal count and steps."""
 
     scenes: tyro.conf.Positional[Path]
-    """The folder that holds garden, caliterra, skull, fern, toy and lund."""
+    """The folder that holds garden, caliterra, skull, fern, toy, lund and room."""
     out: Path
     """Finished runs found here are reused, so take a new folder after changing the code."""
-    regimes: tuple[cases.Regime, ...] = ("standard", "few", "short", "full", "no-points")
+    regimes: tuple[cases.Regime, ...] = get_args(cases.Regime)
     only: tuple[str, ...] = ()
     """The scenes to use. Default: all."""
     contenders: tuple[str, ...] = ()
@@ -103,4 +105,5 @@ def main(options: Options) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     with atomic_write(options.out / "regimes.md") as file:
         file.write(text.encode())
+    write_sheets(found, folders, options.out)
     print(f"\n{text}")

@@ -1,4 +1,7 @@
-"""The datasets that the regimes make from a scene. A name may end in -thin, -bare, -few or -images_N."""
+"""The datasets that the regimes make from a scene. A name may end in -thin, -bare, -few or -images_N.
+
+The scene demo is ray-traced.
+"""
 
 import shutil
 import tempfile
@@ -12,6 +15,7 @@ import numpy as np
 from benchmarking.regimes.cases import GROWTH, SCALE_BUDGET
 from splat_densify.data.capture.colmap.binary import write_model
 from splat_densify.data.dataset import load_dataset
+from splat_densify.data.demo import write_demo_dataset
 from splat_densify.data.prepare.pipeline import prepare
 from splat_densify.errors import InputError
 from splat_densify.train.frame import evenly_spaced
@@ -23,7 +27,9 @@ _ONE_SIDE = ("skull",)  # spread over its whole orbit, so few photos overlap too
 def dataset_folder(name: str, scenes: Path, out: Path) -> Path:
     """It is made in `out` once."""
     scene, _, kind = name.partition("-")
-    if not (scenes / scene).is_dir():
+    if name == "demo":
+        kind = name
+    elif not (scenes / scene).is_dir():
         raise InputError(f"{scenes} has no scene {scene}. Name those that it has with --only.")
     if kind and not (out / name).exists():
         print(f"Making the dataset {name}", flush=True)
@@ -32,6 +38,7 @@ def dataset_folder(name: str, scenes: Path, out: Path) -> Path:
             "thin": _thinned,
             "bare": partial(_thinned, points=0),
             "few": _from_few_photos,
+            "demo": lambda _, folder: write_demo_dataset(folder, size=96),
         }
         with tempfile.TemporaryDirectory(dir=out) as work:  # so that a stopped run leaves no half of one
             makers.get(kind, partial(_with_photos, photos=kind))(scenes / scene, Path(work, name))

@@ -12,6 +12,7 @@ from benchmarking.regimes.commits import train_with
 from benchmarking.regimes.steering import SteeredTrainer
 from benchmarking.regimes.training import RECORD, SPLATS, Bench
 from benchmarking.runs import Flags
+from splat_densify.data.demo import EXACT_DEPTH
 from splat_densify.data.splats.reading import read_splats
 from splat_densify.files import atomic_write
 from splat_densify.train.evaluation import METRICS, Metric, evaluate
@@ -34,11 +35,13 @@ class Job(NamedTuple):
 
 def work(job: Job) -> None:
     torch.set_num_threads(job.threads)
-    bench, network = Bench(job.dataset, job.device), Lpips(device=job.device)
+    runs = job.earlier | job.runs
+    bench, network = Bench(job.dataset, job.device, next(iter(runs.values()))), Lpips(device=job.device)
+    exact = job.dataset / EXACT_DEPTH if (job.dataset / EXACT_DEPTH).is_dir() else None
     untrained = {folder: flags for folder, flags in job.earlier.items() if not (folder / RECORD).exists()}
     if job.code and untrained:
         train_with(job.code, job.dataset, untrained, job.device, job.threads)
-    for folder, flags in (job.earlier | job.runs).items():
+    for folder, flags in runs.items():
         if not (folder / RECORD).exists():
             bench.train(flags, folder, SteeredTrainer)
         record = json.loads((folder / RECORD).read_text())
@@ -49,7 +52,7 @@ def work(job: Job) -> None:
             return network(image, view.rgb, view.valid) if view.index in judged else None
 
         metrics = *METRICS, Metric("lpips", lpips)
-        scores = evaluate(read_splats(folder / SPLATS), dataset, job.device, metrics=metrics)
+        scores = evaluate(read_splats(folder / SPLATS), dataset, job.device, metrics=metrics, depth=exact)
         with atomic_write(folder / SCORES) as file:
             file.write(json.dumps(scores | record).encode())
         print(

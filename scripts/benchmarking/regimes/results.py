@@ -1,6 +1,7 @@
 """Each run's scores: from `kept.json` for the contenders that never change, or else by training."""
 
 import json
+import math
 import multiprocessing
 import re
 from collections import defaultdict
@@ -28,6 +29,8 @@ class Scores(NamedTuple):
     lpips: float
     gaussians: float
     seconds: float
+    depth_error: float = math.nan
+    depth_within_5: float = math.nan
 
 
 class Run(NamedTuple):
@@ -67,7 +70,8 @@ def read_kept() -> dict[str, Scores]:
 
 def keep(results: Results) -> None:
     kept = read_kept() | {run.key: scores for run, scores in results if run.may_be_kept}
-    lines = (f"  {json.dumps(key)}: {json.dumps([round(x, 4) for x in kept[key]])}" for key in sorted(kept))
+    rounded = {key: [round(x, 4) for x in kept[key] if not math.isnan(x)] for key in sorted(kept)}
+    lines = (f"  {json.dumps(key)}: {json.dumps(values)}" for key, values in rounded.items())
     with atomic_write(KEPT) as file:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
@@ -88,7 +92,7 @@ def measure(
     groups = defaultdict(list)
     for run, scores in zip(runs, known, strict=True):
         if scores is None and not (run.folder(out) / SCORES).exists():
-            groups[run.case.dataset, run.case.is_long and run.key].append(run)
+            groups[run.case.dataset, run.case.flags.get("hold_out"), run.case.is_long and run.key].append(run)
 
     def job(group: list[Run]) -> Job:
         ours = {run.folder(out): run.flags for run in group if run.contender in ALL}
@@ -108,4 +112,4 @@ def measure(
 
 def _read(folder: Path) -> Scores:
     found = json.loads((folder / SCORES).read_text())
-    return Scores._make(found[name] for name in Scores._fields)
+    return Scores(**{name: found[name] for name in Scores._fields if name in found})

@@ -1,4 +1,4 @@
-"""A table for each regime and length: the PSNR of each scene, and the means of all scores."""
+"""A table for each regime and length: the PSNR or depth of each scene, and the means of all scores."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,15 +21,24 @@ def _mean(runs: Iterable[Scores]) -> Scores:
 
 def _table(results: Results) -> str:
     scenes = list(dict.fromkeys(run.case.scene for run, _ in results))
-    rows = []
+    rows, cell = [], _depth if results[0][0].case.regime == "shape" else _psnr
     for contender in dict.fromkeys(run.contender for run, _ in results):
         own = [(run.case.scene, scores) for run, scores in results if run.contender == contender]
-        cells = (_psnr([scores.psnr for of, scores in own if of == scene]) for scene in scenes)
+        cells = (cell([scores for of, scores in own if of == scene]) for scene in scenes)
         mean = _mean(scores for _, scores in own)
         means = f"{mean.psnr:.2f}", f"{mean.ssim:.3f}", f"{mean.lpips:.3f}", f"{mean.gaussians:,.0f}"
         rows.append([contender, *cells, *means, f"{mean.seconds:.{int(mean.seconds < 10)}f}"])
     return markdown(["contender", *scenes, "PSNR", "SSIM", "LPIPS", "Gaussians", "seconds"], rows)
 
 
-def _psnr(seeds: Sequence[float]) -> str:
-    return f"{fmean(seeds):.2f}" + (f" ± {stdev(seeds):.2f}" if len(seeds) > 1 else "")
+def _psnr(seeds: Sequence[Scores]) -> str:
+    return _spread([scores.psnr for scores in seeds], ".2f")
+
+
+def _depth(seeds: Sequence[Scores]) -> str:
+    error = _spread([scores.depth_error for scores in seeds], ".1%")
+    return f"{error} off, {_mean(seeds).depth_within_5:.0%} within 5%"
+
+
+def _spread(values: Sequence[float], style: str) -> str:
+    return f"{fmean(values):{style}}" + (f" ± {stdev(values):{style}}" if len(values) > 1 else "")

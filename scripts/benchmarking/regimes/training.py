@@ -26,8 +26,10 @@ _WARM_UP = {"steps": 40, "budget": 2_000, "max_size": 48}  # meets every kernel
 
 
 class Bench:
-    def __init__(self, path: Path, device: str) -> None:
-        self._dataset, self._device = load_dataset(path), torch.device(device)
+    def __init__(self, path: Path, device: str, flags: dict[str, Any] | None = None) -> None:
+        """`flags` are those of any of the runs, which all have one split."""
+        split = {name: value for name, value in (flags or {}).items() if name == "hold_out"}
+        self._dataset, self._device = load_dataset(path, **split), torch.device(device)
         self.at_size = cache(self._dataset.with_max_size)
         self._found: dict[str, Any] = {}
 
@@ -76,6 +78,6 @@ class Bench:
 if __name__ == "__main__":
     job = json.load(sys.stdin)
     torch.set_num_threads(job["threads"])
-    bench = Bench(Path(job["dataset"]), job["device"])
+    bench = Bench(Path(job["dataset"]), job["device"], next(iter(job["runs"].values())))
     for place, run_flags in job["runs"].items():
         bench.train(run_flags, Path(place))
