@@ -39,7 +39,7 @@ def run(
     """Score a splat file on held-out photos. A run's own dataset, split, size and masks are the defaults.
 
     Args:
-        splats: A run's folder, or a .ply, .sog, .spz or .splat file in COLMAP's frame, from any trainer.
+        splats: A run's folder, or a .ply, .sog, .spz, .glb or .splat file in COLMAP's frame, from any tool.
         dataset: The dataset that they were trained on, or a run to score them like. Default: their run's.
         as_json: Print one JSON object with the keys of metrics.json, and nothing else. `compare` reads it.
         lpips: Also score by LPIPS. Needs the `metrics` extra, and downloads VGG-16 once (553 MB).
