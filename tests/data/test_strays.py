@@ -1,6 +1,5 @@
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from splat_densify.data.run_record import held_out_names, split_mark, unseen_pho
 from splat_densify.errors import InputError
 from splat_densify.present.cameras import find_cameras
 from tests.data.captures import PINHOLE, as_transforms, small_model, write_capture, write_text_model
+from tests.splats.splat_samples import random_splats
 
 NAMES = [f"{i:02}.png" for i in range(12)]
 MODEL = small_model(NAMES, points=1000)
@@ -72,13 +72,13 @@ def test_a_sound_far_camera_stays(tmp_path, model):
 
 def test_a_mark_holds_with_and_without_the_strays(tmp_path):
     whole, tidy = load_dataset(strayed(tmp_path), as_is=True, test_every=3), load_dataset(tmp_path)
-    assert unseen_photos(SimpleNamespace(split=split_mark(whole)), tidy) == set(NAMES[::3])
-    assert unseen_photos(SimpleNamespace(split=split_mark(tidy)), whole) == {"08.png"}
+    assert unseen_photos(replace(random_splats(10), split=split_mark(whole)), tidy) == set(NAMES[::3])
+    assert unseen_photos(replace(random_splats(10), split=split_mark(tidy)), whole) == {"08.png"}
 
 
 def test_the_strays_of_an_earlier_run_do_not_steer_its_film(tmp_path, caplog):
     write_cameras(tmp_path, load_dataset(strayed(tmp_path), as_is=True).cameras, np.zeros(3))
-    splats = SimpleNamespace(levelled=False, offset=np.zeros(3), viewpoint=())
+    splats = random_splats(10)
     assert len(find_cameras(tmp_path / "splats.ply", splats)) == 10 and "00.png, 05.png" in caplog.text
 
 
