@@ -1,4 +1,4 @@
-"""Sums of blend weight * map for each Gaussian, from gsplat's own kernel, on one GPU or on shards."""
+"""Sums of blend weight * map for each Gaussian, from a GPU's kernels, on one GPU or on shards."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -23,11 +23,11 @@ def gsplat_blend_weights(info: dict[str, Any], maps: Tensor, count: int) -> Tens
     After `rasterization(distributed=True)` every rank must call this, with the maps of its own cameras. Each
     gets the sums of its own Gaussians over all ranks' cameras.
     """
-    means2d, conics, opacities = (info[key].detach() for key in ("means2d", "conics", "opacities"))
-    if _is_distributed(info):
-        sums = _blend_on_shards(info, means2d, conics, opacities, maps)
+    if own := getattr(info.get("flatten_ids"), "weighted_sums", None):  # our Triton kernels rendered it
+        sums = own(maps.detach().float()).view(*info["opacities"].shape, maps.shape[-1])
     else:
-        sums = _blend(info, means2d, conics, opacities, maps)
+        means2d, conics, opacities = (info[key].detach() for key in ("means2d", "conics", "opacities"))
+        sums = (_blend_on_shards if _is_distributed(info) else _blend)(info, means2d, conics, opacities, maps)
     ids = info.get("gaussian_ids")
     if ids is None:
         return sums.flatten(0, -3).sum(0)

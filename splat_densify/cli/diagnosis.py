@@ -1,4 +1,4 @@
-"""What a machine has of the things that gsplat's CUDA path needs, and what to do about the rest."""
+"""What a machine has of the things that training on a GPU needs, and what to do about the rest."""
 
 import os
 import shutil
@@ -6,11 +6,13 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
 _FIRST_CUDA_ON_PYPI = 13  # NVIDIA's wheels for CUDA 12 hold the assembler, but not nvcc
+_OPTIONAL = "Only gsplat's own kernels need it."
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Machine:
     """The CUDA_HOME of the toolkit, if that is the one from pip."""
     python_headers: bool = True
     linux: bool = True
+    triton: bool = False
+    """Whether it is installed, and so gsplat's kernels are needed only for rare options."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ def examine() -> Machine:
         pip_home=str(toolkit.home()) if toolkit and toolkit.from_pip else None,
         python_headers=Path(sysconfig.get_path("include"), "Python.h").is_file(),
         linux=sys.platform == "linux",
+        triton=find_spec("triton") is not None,
     )
 
 
@@ -76,10 +81,14 @@ def diagnose(machine: Machine) -> Iterator[Finding]:
         yield Finding("CUDA toolkit", "skipped", "not needed with a prebuilt gsplat")
         yield Finding("gsplat extension", "ok", "prebuilt")
         return
-    tools = _toolkit(machine), _compiler(machine), _headers(machine)
+    toolkit, *tools = _toolkit(machine), _compiler(machine), _headers(machine)  # Triton needs the last two
+    optional = machine.triton and toolkit.state != "ok"
+    yield replace(toolkit, state="skipped", advice=f"{_OPTIONAL} {toolkit.advice}") if optional else toolkit
     yield from tools
-    if machine.torch_cuda and all(tool.state == "ok" for tool in tools):
+    if machine.torch_cuda and all(tool.state == "ok" for tool in (toolkit, *tools)):
         yield Finding("gsplat extension", "ok", "compiles itself on first use")
+    elif optional:
+        yield Finding("gsplat extension", "skipped", "not needed with Triton")
     else:
         advice = "Put the above right, or install a prebuilt gsplat that matches your PyTorch and CUDA."
         yield Finding("gsplat extension", "missing", "not prebuilt, and cannot be compiled yet", advice)

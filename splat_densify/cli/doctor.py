@@ -14,7 +14,7 @@ _STYLES = {"ok": "green", "missing": "yellow", "failed": "bold red", "skipped": 
 def run() -> int:
     """Find the driver, the CUDA toolkit and gsplat's extension, try a tiny render, and say what is missing.
 
-    It also shows whether each fused operation runs in Triton, in Numba or in plain torch.
+    It also shows a GPU's two rasterizers with their times, and how each fused operation runs.
     The exit status is 0 if this machine can train, on whichever device.
     """
     from splat_densify.kernels.extension import gsplat_version
@@ -33,6 +33,8 @@ def run() -> int:
     else:
         on_cuda = False
         _print(Finding("CUDA render", "skipped", "PyTorch sees no NVIDIA GPU"))
+    if on_cuda:
+        _show_rasterizers("cuda:0")
     if on_cuda or on_cpu:
         _show_paths("cuda" if on_cuda else "cpu")
     if on_cuda:
@@ -57,6 +59,27 @@ def _try(device: str) -> bool:
         return False
     _print(Finding(subject, "ok", "works"))
     return True
+
+
+def _show_rasterizers(gpu: str) -> None:
+    import torch
+
+    from splat_densify.kernels.extension import is_built
+    from splat_densify.render.choosing import RASTERIZER_SWITCH, draw_in_view, render, wished_rasterizer
+    from splat_densify.render.faster import known_times, times_file
+
+    say(f"\nRasterizers on CUDA. {RASTERIZER_SWITCH} is {wished_rasterizer()}.\n")
+    device = torch.device(gpu)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the reason is printed here
+        reason = draw_in_view.path(device).reason or render.path(device).reason
+    _print(Finding("triton", "missing", "not used", reason) if reason else Finding("triton", "ok", "checked"))
+    _print(Finding("gsplat", "ok", "built") if is_built() else Finding("gsplat", "skipped", "not built"))
+    if reason or not is_built():
+        return
+    for task, times in known_times(device).items():
+        say(f"  {task}: " + ", ".join(f"{name} {ms:.2f} ms" for name, ms in times.items()))
+    say(f"  Runs time both on their own model, and keep the times in {times_file(device)}.")
 
 
 def _show_paths(kind: str) -> None:

@@ -46,6 +46,26 @@ def is_prebuilt() -> bool:
     return spec is not None and spec.origin is not None
 
 
+def is_loaded() -> bool:
+    return getattr(sys.modules.get(_BACKEND), "_C", None) is not None
+
+
+def is_built() -> bool:
+    """Whether gsplat's kernels can be had without compiling them."""
+    return is_loaded() or _lies_built()
+
+
+@cache
+def _lies_built() -> bool:
+    from torch.utils.cpp_extension import _get_build_directory
+
+    with suppress(OSError):
+        return is_prebuilt() or any(
+            Path(_get_build_directory("gsplat_cuda", False)).glob("gsplat_cuda.[sp]*")
+        )
+    return False
+
+
 def import_gsplat(for_gpu: bool = True) -> ModuleType:
     """Import gsplat. It compiles only for a GPU that is there, and a failed build leaves the CPU usable."""
     global _failure

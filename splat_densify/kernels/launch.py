@@ -67,6 +67,12 @@ def own_rows(BLOCK: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def anywhere(mask: tl.tensor) -> tl.tensor:
+    """A masked program still issues all its instructions. Only a branch on this saves them."""
+    return tl.max(mask.to(tl.int32)) > 0
+
+
+@triton.jit
 def _flat(values: tl.tensor, like: tl.tensor) -> tl.tensor:
     return tl.reshape(tl.broadcast_to(values, like.shape), [like.shape[0] * like.shape[1] * like.shape[2]])
 

@@ -53,6 +53,8 @@ class Operation:
     trial: Trial
     triton: str
     numba: str | None = None
+    otherwise: str = "in plain torch, which is slower"
+    """How it runs without its Triton kernel, for the warning."""
     paths: dict[torch.device, Path] = field(default_factory=dict, init=False, repr=False)
     """The choices made so far."""
 
@@ -91,7 +93,7 @@ class Operation:
         try:
             kernel = load(self.triton)
         except Exception as error:  # a Triton that does not suit this torch can raise anything
-            return self._give_up(f"Triton cannot be loaded ({_gist(error)})", "Each fused operation")
+            return self._give_up(f"Triton cannot be loaded ({_gist(error)})", shared=True)
         expected = self._try(self.reference, device)
         try:
             found = self._try(kernel, device)
@@ -108,9 +110,10 @@ class Operation:
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cuda", enabled=False):
             return self.trial(function, device)
 
-    def _give_up(self, reason: str, subject: str | None = None) -> Path:
+    def _give_up(self, reason: str, shared: bool = False) -> Path:
+        name, way = ("Each fused operation", Operation.otherwise) if shared else (self.name, self.otherwise)
         message = (
-            f"{subject or self.name} of splat_densify runs in plain torch, which is slower, because "
+            f"{name} of splat_densify runs {way}, because "
             f"{reason}. Set {TRITON_SWITCH}=0 to do without Triton and this warning."
         )
         if message not in _warned:

@@ -50,6 +50,3 @@ class BackEnd(Protocol):
 
     def draw(self, model: Model, shot: Shot) -> Picture:
         """A model in training. The backward pass adds to the rows in view, as `in_view.py` says."""
-
-    def blend_weights(self, info: dict[str, Any], maps: Tensor, count: int) -> Tensor:
-        """[count, D]: the sums of blend weight * `maps` in the render behind `info`."""

@@ -1,11 +1,13 @@
 """Checking what goes into our kernels, which trust every shape."""
 
 from functools import partial
+from typing import get_args
 
 import torch
 from torch import Tensor
 
 from splat_densify.render.back_end import Options, Scene
+from splat_densify.render.channels import RasterizeMode, RenderMode
 
 
 def _check(device: torch.device, name: str, tensor: Tensor, *shapes: tuple[int | str, ...]) -> None:
@@ -25,10 +27,29 @@ def _check(device: torch.device, name: str, tensor: Tensor, *shapes: tuple[int |
     raise ValueError(f"{name} must have shape {wanted}, not {list(actual)}")
 
 
+def is_ordinary(scene: Scene, options: Options) -> bool:
+    """Whether our checks and our kernels for a GPU know this render."""
+    means, colors = scene.means, scene.colors
+    return (
+        not options.rare
+        and means.dim() == 2
+        and means.dtype == torch.float32
+        and options.sh_degree in (None, 0, 1, 2, 3)
+        and options.render_mode in get_args(RenderMode)
+        and options.rasterize_mode in get_args(RasterizeMode)
+        and (
+            not isinstance(colors, Tensor)
+            or (colors.dtype == means.dtype and colors.shape[-1] < options.channel_chunk)
+        )
+    )
+
+
 def check_inputs(scene: Scene, options: Options) -> None:
     (means, quats, scales, opacities, colors, viewmats, Ks, _, _), sh_degree = scene, options.sh_degree
     if means.dim() > 2:
         raise NotImplementedError("the CPU rasterizer does not support batch dimensions before [N, 3]")
+    if scene.width < 1 or scene.height < 1:
+        raise ValueError(f"width and height must be positive, not {scene.width} and {scene.height}")
     check = partial(_check, means.device)
     check("means", means, ("N", 3))
     check("viewmats", viewmats, ("C", 4, 4))

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from splat_densify.render.back_end import Options, Scene
 from splat_densify.render.channels import Colors, RasterizeMode, RenderMode, over_background
-from splat_densify.render.choosing import back_end_for, rasterize
+from splat_densify.render.choosing import rasterize, weights_of
 
 # The rare options, with the values that switch them off. gsplat 1.4 lacks some, so only those set go on.
 _RARE: dict[str, Any] = {
@@ -70,9 +70,9 @@ def rasterization(
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """Render Gaussians to images [C, H, W, D], alphas [C, H, W, 1] and `info`, as gsplat's function does.
 
-    CUDA tensors go to gsplat's kernels and CPU tensors to ours. There, an unsupported option raises
-    `NotImplementedError` with its name, and `tile_size`, `channel_chunk` and `segmented`, which only tune
-    gsplat's kernels, change nothing: the tiles in `info` are always 32 pixels wide.
+    CPU tensors go to our Numba kernels, where an unsupported option raises `NotImplementedError` with its
+    name. CUDA tensors go to our Triton kernels or to gsplat's, as `SPLAT_DENSIFY_RASTERIZER` says, and with
+    such an option always to gsplat's. Our kernels ignore `tile_size`: their tiles are 32 pixels wide.
 
     With `sh_degree`, `colors` may also be the pair (sh0 [N, 1, 3], shN [N, K - 1, 3]), which is read without
     joining the two. A Gaussian whose position, shape or opacity is not finite is not drawn.
@@ -100,4 +100,4 @@ def blend_weights(info: dict[str, Any], maps: Tensor, count: int | None = None) 
         count = info["opacities"].shape[-1]
     elif count is None:
         raise ValueError("blend_weights needs count, the number of Gaussians, for a packed render")
-    return back_end_for(maps.device).blend_weights(info, maps.detach().float(), count)
+    return weights_of(info, maps.detach().float(), count)

@@ -38,6 +38,8 @@ def cuda_problem(device: torch.device | None = None) -> str | None:
         return f"this machine has fewer GPUs than its {processes} processes"
     try:
         trial_render(device)
+    except InputError:  # a rasterizer that was asked for and cannot be had is no reason to take the CPU
+        raise
     except Exception as error:  # a missing or failed build of gsplat's extension can raise anything
         if not is_prebuilt():
             if (toolkit := find_toolkit()) is None:

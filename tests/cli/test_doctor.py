@@ -34,6 +34,8 @@ READY = Machine(
         ({"compiler": None}, ["C++ compiler", "gsplat extension"]),
         ({"python_headers": False}, ["Python headers", "gsplat extension"]),
         ({"toolkit": None, "compiler": None, "prebuilt": True}, []),
+        ({"toolkit": None, "triton": True}, []),
+        ({"toolkit": None, "compiler": None, "triton": True}, ["C++ compiler"]),
     ],
 )
 def test_each_gap_is_named_with_advice(change, missing):
@@ -99,7 +101,7 @@ def test_doctor_shows_each_operations_path_and_why_it_is_slow(cli, monkeypatch):
     monkeypatch.setattr(dense_step, "numba", "no_such_module:step")
     text = " ".join(cli("doctor")[1].split())
     assert "ok L1 + SSIM Numba" in text
-    assert "ok Tile lists torch" in text
+    assert "ok SH colour Numba" in text
     assert "ok RMSprop with anchored colour Numba" in text
     assert "missing RMSprop torch Numba cannot be loaded" in text
 

@@ -38,7 +38,7 @@ def scene(case):
 
 
 def answers(case, device):
-    """Images, and the gradients of a fixed random loss. On CUDA, gsplat's kernels compute them."""
+    """Images, and the gradients of a fixed random loss."""
 
     def tensor(values):
         return torch.tensor(values, dtype=torch.float32, device=device)

@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from splat_densify.render.choosing import RASTERIZER_SWITCH
 from tests.cuda import emulation
 from tests.cuda.cases import CASES, answers, disagreements, errors, record, recorded
 
 RECORDINGS = Path(__file__).parent / "recordings"
 
 
-def test_cpu_matches_gsplats_kernels(gpu):
+def test_cpu_matches_gsplats_kernels(gpu, monkeypatch):
+    monkeypatch.setenv(RASTERIZER_SWITCH, "gsplat")
     recording = os.environ.get("SPLAT_DENSIFY_RECORD")
     assert not (recording and emulation.installed()), "recordings must come from a real GPU"
     failures = {}

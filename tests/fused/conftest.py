@@ -2,13 +2,12 @@
 
 import os
 
-import gsplat
 import pytest
 import torch
-from gsplat.cuda import _torch_impl
 
 from splat_densify.kernels.paths import load
 from tests.cuda import emulation
+from tests.fused.interpreter import quicken_interpreter
 
 
 @pytest.fixture
@@ -35,13 +34,6 @@ def fused(request, device):
 
 
 @pytest.fixture(autouse=True)
-def harmonics_on_the_cpu(monkeypatch):
-    """The reference calls gsplat's CUDA function. For CPU tensors, gsplat's own torch twin stands in."""
-    on_cuda = gsplat.spherical_harmonics
-
-    def anywhere(degree, directions, *rest):
-        if directions.is_cuda:
-            return on_cuda(degree, directions, *rest)
-        return _torch_impl._spherical_harmonics(degree, directions, rest[-2])  # 1.6 has a camera before it
-
-    monkeypatch.setattr(gsplat, "spherical_harmonics", anywhere)
+def quick_interpreter(monkeypatch):
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        quicken_interpreter(monkeypatch.setattr)

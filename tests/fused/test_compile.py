@@ -1,11 +1,7 @@
-"""Every Triton kernel compiles for A100 and H100 without a GPU, and keeps its values in registers."""
+"""Every Triton kernel compiles for sm_80 to sm_120 and for AMD's gfx90a, and spills no register."""
 
 import os
 import re
-import subprocess
-from importlib import import_module
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,16 +13,19 @@ from splat_densify.optim.rmsprop.anchor import anchored_step
 from splat_densify.optim.rmsprop.own_axes import own_axes_step
 from splat_densify.optim.rmsprop.own_turns import own_turns_step
 from splat_densify.optim.rmsprop.plain import dense_step
-from splat_densify.optim.rmsprop.seen_rows import seen_rows_step
+from splat_densify.optim.rmsprop.seen_rows import seen_rows_step, trial_update
 from splat_densify.render import in_view
+from splat_densify.render.back_end import Options, Scene
+from splat_densify.render.choosing import draw_in_view, render
 from splat_densify.render.excess_depth import excess_depth
 from splat_densify.render.losses import l1_and_ssim
 from splat_densify.render.shading import shade
-from splat_densify.render.tile_lists import tile_lists
 from tests.fused import inputs
+from tests.fused.compiling import compiled_for, spilled_bytes
 from tests.optim.gaussians import EVERYTHING
+from tests.render.reference import scene
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning")]
 CALLS = {
     dense_step: [
         *(inputs.rmsprop(shape, warmup=0.4) for shape in [(9,), (9, 3), (9, 4), (9, 15, 3)]),
@@ -48,43 +47,21 @@ CALLS = {
 CPU = torch.device("cpu")
 
 
-@pytest.fixture(params=[80, 90], ids="sm_{}".format)
-def triton(request, monkeypatch):
-    """Triton with a driver that names a target, and can launch nothing."""
+@pytest.fixture(params=[80, 86, 90, 100, 120, "gfx90a"], ids=str)
+def kernels(request):
+    """Receives what would be launched, and in the end holds each kernel to its registers."""
     triton = pytest.importorskip("triton")
     if os.environ.get("TRITON_INTERPRET") == "1":
         pytest.skip("Triton's interpreter compiles nothing")
-    target = triton.backends.compiler.GPUTarget("cuda", request.param, 32)
-    driver = SimpleNamespace(
-        get_current_target=lambda: target,
-        get_current_device=lambda: request.param,  # kernels are cached by device
-        get_current_stream=lambda _: 0,
-    )
-    monkeypatch.setattr(
-        triton.runtime.driver, "_active" if hasattr(triton.runtime.driver, "_active") else "active", driver
-    )
-    return triton
+    if triton.__version__.startswith("3.0.") and request.param not in (80, 86, 90):
+        pytest.skip("Triton 3.0 does not know Blackwell, and needs ROCm's linker for AMD")
+    with compiled_for(request.param) as compiled:
+        yield compiled
+    assert not {kernel.name: size for kernel in set(compiled) if (size := spilled_bytes(kernel))}
 
 
-def compiling(module, monkeypatch):
-    """From now on `module` launches nothing. The list receives the kernels that it compiles instead."""
-    from splat_densify.kernels.launch import launch
-
-    kernels = []
-
-    def compile_only(kernel, programs, *arguments, **options):
-        def warm_up(*arguments, **options):
-            kernels.append(kernel.warmup(*arguments, grid=(programs,), **options))
-
-        launch({(programs,): warm_up}, programs, *arguments, **options)
-
-    monkeypatch.setattr(import_module(module.partition(":")[0]), "launch", compile_only)
-    return kernels
-
-
-def compiled_kernels(operation, monkeypatch):
-    """What the operation would launch, forward and backward, for its real arguments."""
-    kernels = compiling(operation.triton, monkeypatch)
+def call(operation):
+    """Forward and backward, with its real arguments."""
     for first, *rest in map(inputs.moved, CALLS[operation]):
         if operation in (l1_and_ssim, shade):
             learned = first if operation is l1_and_ssim else rest[1]
@@ -92,57 +69,40 @@ def compiled_kernels(operation, monkeypatch):
             torch.autograd.grad(load(operation.triton)(first, *rest).sum(), learned)
         else:
             assert load(operation.triton)(first, *rest) is None
-    return kernels
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("operation", CALLS, ids=lambda operation: operation.name)
-def test_kernels_compile_without_spills_or_warnings(operation, triton, monkeypatch, tmp_path):
-    kernels = compiled_kernels(operation, monkeypatch)
+def test_kernels_compile_without_spills_or_warnings(operation, kernels):
+    call(operation)
     assert len(kernels) >= len(CALLS[operation])
-    assert_no_spills(kernels, triton, tmp_path)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
-    "operation", [seen_rows_step, vote, excess_depth, tile_lists], ids=lambda op: op.name
+    "operation", [seen_rows_step, vote, excess_depth, draw_in_view, render], ids=lambda op: op.name
 )
-def test_the_kernels_of_a_trial_compile_without_spills(operation, triton, monkeypatch, tmp_path):
-    kernels = compiling(operation.triton, monkeypatch)
-    monkeypatch.setattr(torch, "empty_like", torch.zeros_like)  # no kernel runs, so none counts the tiles
+def test_the_kernels_of_a_trial(operation, kernels):
     operation.trial(load(operation.triton), CPU)
-    assert len(kernels) == 2
-    assert_no_spills(kernels, triton, tmp_path)
+    assert len(kernels) == {draw_in_view: 5, render: 6}.get(operation, 2)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize(("degree", "depth"), [(3, True), (0, False)])
-def test_the_drawers_kernels_compile_without_spills(degree, depth, triton, monkeypatch, tmp_path):
-    from splat_densify.render.cuda import drawer
-
-    kernels, model = compiling(drawer.__name__, monkeypatch), in_view.trial_model(CPU)
-    job = drawer._Job(model, in_view.trial_shot(CPU, degree, depth))
-    job.values["radii"] = torch.ones(len(model.seen), 2, dtype=torch.int32)
-    opacities = drawer._Activate.apply(model.params["means"], job)[3]
-    drawer._Shade.apply(opacities, model.seen if depth else None, job).sum().backward()
-    assert len(kernels) == 4
-    assert_no_spills(kernels, triton, tmp_path)
+def test_every_kernel_of_a_default_runs_rasterizer(kernels):
+    """The degree rises, the depth comes and goes, absgrad ends with the rounds, and photos are scored."""
+    for degree in range(4):
+        shot = in_view.trial_shot(CPU, degree, depth=degree % 2 == 0)._replace(absgrad=degree < 2)
+        shot.viewmat.requires_grad_(False)
+        outputs = load(draw_in_view.triton)(in_view.trial_model(CPU), shot)[:2]
+        sum(picture.sum() for picture in outputs if picture is not None).backward()
+    load(render.triton)(Scene(**scene()), Options(packed=False))
+    load(seen_rows_step.triton)(*trial_update(CPU, bands=0))
+    assert len(set(kernels)) == 4 + 1 + 2 + 4 + 4 + 2 + 2
 
 
-def test_neighbouring_threads_of_the_anchor_take_neighbouring_values(triton, monkeypatch):
+@pytest.mark.parametrize("kernels", [80, 90], indirect=True)
+def test_neighbouring_threads_of_the_anchor_take_neighbouring_values(kernels):
     """The rows of harmonics are loaded and stored as flat runs, which no release can lay out otherwise."""
-    code = compiled_kernels(anchored_step, monkeypatch)[-1].asm["ttgir"]
+    call(anchored_step)
+    code = kernels[-1].asm["ttgir"]
     accesses = re.findall(r"tt\.(load|store) .*tensor<1024x!tt\.ptr<f32>, (#\w+)>", code)
     assert [kind for kind, _ in accesses] == ["load"] * 3 + ["store"] * 2
     for _, layout in accesses:
         assert re.search(rf"{layout} = .*sizePerThread = \[1\], threadsPerWarp = \[32\]", code)
-
-
-def assert_no_spills(kernels, triton, tmp_path):
-    cuobjdump = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
-    for kernel in kernels:
-        (tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
-        report = subprocess.check_output([cuobjdump, "-res-usage", tmp_path / "kernel.cubin"], text=True)
-        usage = {name: int(size) for name, size in re.findall(r"(REG|STACK|LOCAL|SHARED):(\d+)", report)}
-        assert usage["REG"] > 0
-        assert usage["STACK"] == usage["LOCAL"] == 0, (kernel.name, usage)

@@ -1,21 +1,23 @@
 """The kernels of a step that works only on the rows in view, each against its torch reference."""
 
-import gsplat
+from functools import partial
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 from splat_densify.densify.evidence.cover import Screen, vote
-from splat_densify.kernels.paths import TRITON_SWITCH, largest_gap, load
+from splat_densify.kernels.paths import TRITON_SWITCH, largest_gap
 from splat_densify.optim.rmsprop.seen_rows import NAMES, seen_rows_step, trial_update
 from splat_densify.render import in_view
-from splat_densify.render.choosing import back_end_for, draw_in_view
+from splat_densify.render.by_autograd import draw_by_autograd
+from splat_densify.render.choosing import back_end_for, draw_in_view, rasterize, render
 from splat_densify.render.excess_depth import excess_depth
 from splat_densify.render.shading import shade
-from splat_densify.render.tile_lists import TILE, tile_lists, trial_splats
 from tests.optim.gaussians import noise
 
 CPU = torch.device("cpu")
+by_autograd = partial(draw_by_autograd, rasterize)
 
 
 def everything(update):
@@ -66,28 +68,12 @@ SHOTS = [(71, 15, 3, True), (1100, 15, 1, False), (48, 3, 1, True), (71, 0, 0, F
 
 @pytest.mark.parametrize("case", SHOTS, ids=str)
 def test_the_cpus_drawer_agrees_with_rasterization_and_autograd(case):
-    assert (
-        largest_gap(drawn(back_end_for(CPU).draw, CPU, *case), drawn(draw_in_view.reference, CPU, *case))
-        < 2e-4
-    )
-
-
-@pytest.mark.parametrize("case", SHOTS[::2], ids=str)
-def test_the_gpus_drawer_agrees_with_rasterization_and_autograd(gpu, triton_device, monkeypatch, case):
-    monkeypatch.setenv(TRITON_SWITCH, "1")
-    for operation in tile_lists, draw_in_view:
-        monkeypatch.setattr(operation, "paths", {})
-    if type(back_end := back_end_for(triton_device, training=True)).__name__ != "Stages":
-        assert gsplat.__version__ >= "1.6"
-        pytest.skip("this gsplat is not called stage by stage")
-    found, expected = (drawn(draw, triton_device, *case) for draw in (back_end.draw, draw_in_view.reference))
-    assert_close(found[:3], expected[:3], rtol=0, atol=1e-5)
-    assert largest_gap(found, expected) < 2e-4
+    assert largest_gap(drawn(back_end_for(CPU).draw, CPU, *case), drawn(by_autograd, CPU, *case)) < 2e-4
 
 
 def test_a_gpu_without_triton_draws_what_the_cpu_does(gpu, monkeypatch):
     monkeypatch.setenv(TRITON_SWITCH, "0")
-    for operation in tile_lists, draw_in_view, shade:
+    for operation in draw_in_view, render, shade:
         monkeypatch.setattr(operation, "paths", {})
     found, expected = (
         drawn(back_end_for(where, training=True).draw, where, *SHOTS[0]) for where in (torch.device(gpu), CPU)
@@ -97,7 +83,7 @@ def test_a_gpu_without_triton_draws_what_the_cpu_does(gpu, monkeypatch):
 
 def test_every_drawer_sees_a_gaussian_whose_opacity_rounds_to_one():
     marks = []
-    for draw in back_end_for(CPU).draw, draw_in_view.reference:
+    for draw in back_end_for(CPU).draw, by_autograd:
         model = in_view.trial_model(CPU)
         model.params["opacities"].data.fill_(20)
         model.seen.zero_()
@@ -111,7 +97,7 @@ def test_every_drawer_sees_a_gaussian_whose_opacity_rounds_to_one():
 def test_a_gradient_that_the_clamp_removes_does_not_count_as_seen(device, depth):
     """A black Gaussian on black changes no colour, whatever its opacity. It does change the depth."""
     device = torch.device(device)
-    for draw in back_end_for(device, training=True).draw, draw_in_view.reference:
+    for draw in back_end_for(device, training=True).draw, by_autograd:
         model = in_view.trial_model(device)
         model.params["sh0"].data.fill_(-20)
         model.seen.zero_()
@@ -130,36 +116,6 @@ def test_a_drawer_that_sees_nothing_gives_an_empty_picture_and_no_gradient():
     assert (
         len(picture.info["gaussian_ids"]) < 16
     )  # at most the last group, whose idle lanes lie at the origin
-
-
-def test_exact_lists_hold_every_tile_that_a_splat_colours_and_few_others():
-    centres, splats = trial_splats(CPU)
-    offsets, ids = tile_lists.reference(centres, splats)
-    down, across = splats.grid
-    pixels = torch.cartesian_prod(torch.arange(down * TILE), torch.arange(across * TILE)).flip(1) + 0.5
-    (dx, dy), (a, b, c) = (pixels[:, None] - centres).unbind(2), splats.conics.T
-    alphas = (
-        splats.opacities * (-(a * dx * dx + c * dy * dy) / 2 - b * dx * dy).exp() * (splats.radii[:, 0] > 0)
-    )
-    needed = (alphas >= 1 / 255).view(down, TILE, across, TILE, -1).any(3).any(1).flatten(0, 1)
-    listed = torch.zeros_like(needed)
-    for tile, own in enumerate(ids.long().tensor_split(offsets.flatten()[1:].long())):
-        listed[tile, own] = True
-        assert (splats.depths[own].diff() >= 0).all()
-    assert not (needed & ~listed).any()
-    assert needed.sum() <= len(ids) < 1.03 * needed.sum()
-
-
-@pytest.mark.parametrize("one_radius", [False, True])
-def test_tile_lists(triton_device, one_radius):
-    def lists(function, device):
-        centres, splats = trial_splats(device, 300)
-        radii = (splats.radii[:, 0] * 0.8).int() if one_radius else splats.radii
-        return [t.cpu() for t in function(centres, splats._replace(radii=radii))]
-
-    assert_close(
-        lists(load(tile_lists.triton), triton_device), lists(tile_lists.reference, CPU), rtol=0, atol=0
-    )
 
 
 def test_the_depth_term(fused):

@@ -10,10 +10,11 @@ import torch
 from splat_densify.kernels import paths
 from splat_densify.kernels.paths import Launches, NotLaunchedError, Operation, load
 from splat_densify.optim.rmsprop.seen_rows import seen_rows_step
-from splat_densify.render.choosing import draw_in_view
-from splat_densify.train.operations import OPERATIONS
+from splat_densify.render.choosing import draw_in_view, render
+from splat_densify.train import operations
 
 GPU = torch.device("cuda", 0)
+OPERATIONS = draw_in_view, render, *operations.OPERATIONS
 
 
 @pytest.fixture(autouse=True)
@@ -164,8 +165,6 @@ def test_a_trial_works_in_any_mode_and_draws_no_random_number(operation):
 
 @pytest.mark.parametrize("operation", OPERATIONS, ids=lambda operation: operation.name)
 def test_each_triton_kernel_passes_its_trial(operation, triton_device):
-    if operation is draw_in_view:
-        pytest.skip("it calls gsplat's kernels too, so test_in_view.py checks it where they run")
     found, expected = (
         operation._try(f, triton_device) for f in (load(operation.triton), operation.reference)
     )

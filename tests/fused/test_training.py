@@ -1,4 +1,4 @@
-"""A whole training step through gsplat's kernels and ours, against the same step with ours turned off."""
+"""A whole training step through our kernels, against the same step through gsplat's and plain torch."""
 
 from pathlib import Path
 
@@ -8,10 +8,13 @@ import torch
 from splat_densify.data.dataset import load_dataset
 from splat_densify.data.demo import write_demo_dataset
 from splat_densify.kernels.paths import TRITON_SWITCH, largest_gap
+from splat_densify.render.choosing import RASTERIZER_SWITCH, draw_in_view
+from splat_densify.train import operations
 from splat_densify.train.config import TrainConfig
-from splat_densify.train.operations import OPERATIONS
 from splat_densify.train.settings import resolve
 from splat_densify.train.trainer import Trainer
+
+OPERATIONS = draw_in_view, *operations.OPERATIONS
 
 
 @pytest.mark.filterwarnings("error:.*runs in plain torch")
@@ -33,6 +36,7 @@ def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch,
     results = {}
     for switch, kind in ("0", "torch"), ("1", "Triton"):
         monkeypatch.setenv(TRITON_SWITCH, switch)
+        monkeypatch.setenv(RASTERIZER_SWITCH, "triton" if kind == "Triton" else "auto")
         for operation in OPERATIONS:
             monkeypatch.setattr(operation, "paths", {})
         trainer = Trainer(dataset, resolve(config, dataset, gpu), gpu)

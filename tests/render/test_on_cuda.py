@@ -6,10 +6,17 @@ import torch
 
 from splat_densify.kernels.extension import gsplat_series
 from splat_densify.render import losses, photometric_loss, rasterization
+from splat_densify.render.choosing import RASTERIZER_SWITCH
 from tests.render.reference import assert_close, scene
 
 LEARNED = ("means", "quats", "scales", "opacities", "colors", "viewmats", "backgrounds")
 SMALL_TILE = 8 if gsplat_series() < (1, 6) else 4
+
+
+@pytest.fixture(autouse=True)
+def gsplats_back_end(monkeypatch):
+    """tests/fused has our own."""
+    monkeypatch.setenv(RASTERIZER_SWITCH, "gsplat")
 
 
 @pytest.fixture(params=["unpacked", "packed"])

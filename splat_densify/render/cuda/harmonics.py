@@ -17,6 +17,7 @@ from torch.autograd.function import once_differentiable
 
 from splat_densify.kernels.launch import all_float32, blocks, launch, own_rows
 from splat_densify.render.basis import TERMS
+from splat_densify.render.cuda.ellipse import triple
 
 # Gaussians and warps in a program. The backward pass would spill registers in the forward one's shape.
 _FORWARD, _BACKWARD = {"BLOCK": 16, "num_warps": 1}, {"BLOCK": 32, "num_warps": 4}
@@ -93,11 +94,6 @@ class _Shade(torch.autograd.Function):
             inverse = torch.linalg.inv_ex(viewmat[0]).inverse
             d_viewmat = torch.outer(d_means.sum(0) @ inverse[:3], inverse[:, 3])[None]
         return d_viewmat, None, d_means, d_sh0, d_shN, None
-
-
-@triton.jit
-def triple(values: tl.tensor, mask: tl.tensor) -> tuple[tl.tensor, ...]:
-    return tl.load(values, mask, 0.0), tl.load(values + 1, mask, 0.0), tl.load(values + 2, mask, 0.0)
 
 
 @triton.jit

@@ -1,6 +1,6 @@
 """The update of the rows in view on a GPU: a launch for the geometry and one for the colours.
 
-Of a row that does not move, each reads only its entry in `seen`.
+Of a row that does not move, each reads only its entry in `seen`. A program with no other leaves at once.
 """
 
 import torch
@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from splat_densify.kernels.launch import blocks, launch, own_rows
+from splat_densify.kernels.launch import anywhere, blocks, launch, own_rows
 from splat_densify.optim.rmsprop.anchor import TINY
-from splat_densify.optim.rmsprop.cuda.anchor import ROWS, by_channel, step_rows
+from splat_densify.optim.rmsprop.cuda.anchor import by_channel, step_rows
 from splat_densify.optim.rmsprop.cuda.own_axes import store_spun, stretched, three, torque, turned
 from splat_densify.optim.rmsprop.cuda.plain import boost
 from splat_densify.optim.rmsprop.own_axes import LONGEST, SHORTEST, typical_scale
@@ -19,7 +19,7 @@ from splat_densify.optim.rmsprop.plain import bound_of, drift_weights
 from splat_densify.optim.rmsprop.seen_rows import NAMES, Update
 from splat_densify.optim.rmsprop.warmup import log_of
 
-_BLOCK = 256
+_BLOCK, _COLOR_ROWS = 64, 4
 
 
 def step(seen: Tensor, update: Update) -> None:
@@ -48,22 +48,29 @@ def step(seen: Tensor, update: Update) -> None:
         *(*common, max(log_of(decay), -60.0), coast, *drift_weights(means)),
         *(value for name in NAMES[:4] for value in of(name, "drift")),
         *(typical_scale(scales.values), update.axes_power, means["max_step"], bound_of(scales.group)),
-        **{"SHORTEST": SHORTEST, "LONGEST": LONGEST, "ROUNDEST": ROUNDEST, "BLOCK": _BLOCK, "num_warps": 8},
+        **{"SHORTEST": SHORTEST, "LONGEST": LONGEST, "ROUNDEST": ROUNDEST, "BLOCK": _BLOCK, "num_warps": 2},
     )
     bands = parts["shN"].values.shape[1]
     colors = *of("sh0"), *of("shN", "anchor_slopes", "anchor_weight")
     launch(
         _step_colors,
-        blocks(len(seen), ROWS),
+        blocks(len(seen), _COLOR_ROWS),
         *common,
         *colors,
         TINY=TINY,
         BANDS=bands,
-        ROWS=ROWS,
-        num_warps=8,
+        ROWS=_COLOR_ROWS,
+        num_warps=1,
     )
     for part in parts.values():
         torch.autograd.graph.increment_version(part.values)
+
+
+@triton.jit
+def _idle(seen: tl.tensor, count: tl.tensor, least: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    """Whether none of this program's rows moves."""
+    rows = own_rows(ROWS)
+    return anywhere(tl.load(seen + rows, rows < count, -1.0) > least) == 0
 
 
 @triton.jit
@@ -134,6 +141,8 @@ def _step_geometry(
     SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDEST: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     rows = own_rows(BLOCK)
+    if _idle(seen, count, least, BLOCK):
+        return
     shown, moving, elapsed = _waiting(seen, last, rows, count, number, least)
     keep, fade = tl.exp(elapsed * log_alpha), tl.exp((elapsed - 1) * log_drift)
     coast, at = (1 - fade) * full_coast, 3 * rows
@@ -201,6 +210,8 @@ def _step_colors(
 ) -> None:  # fmt: skip
     """It runs last, and so it also closes the rows' accounts in `seen` and `last`."""
     rows = own_rows(ROWS)[:, None, None]
+    if _idle(seen, count, least, ROWS):
+        return
     shown, moving, elapsed = _waiting(seen, last, rows, count, number, least)
     keep = tl.exp(elapsed * log_alpha)
     at, inside = by_channel(rows, moving)
