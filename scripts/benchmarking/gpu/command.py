@@ -1,7 +1,7 @@
 """Our CUDA step beside a plain gsplat step. With a GPU it times both; without one it counts their work.
 
 python scripts/benchmark.py gpu GARDEN
-python scripts/benchmark.py gpu GARDEN --parts intersections --model RUN
+python scripts/benchmark.py gpu GARDEN --parts instructions --model RUN
 TRITON_INTERPRET=1 python scripts/benchmark.py gpu GARDEN --parts traffic
 """
 
@@ -17,18 +17,18 @@ import torch
 import tyro
 
 from benchmarking.gpu import runs, steps
-from benchmarking.gpu.intersections import intersections
 from benchmarking.gpu.traffic import traffic
 from benchmarking.runs import markdown
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.errors import InputError
 from splat_densify.kernels.paths import TRITON_SWITCH
+from splat_densify.render.choosing import RASTERIZER_SWITCH
 from splat_densify.train.device import cuda_problem
 from splat_densify.train.frame import frame_of
 from splat_densify.train.operations import OPERATIONS
 from splat_densify.train.start import start_parameters
 
-Part = Literal["step", "counts", "plain-run", "our-run", "traffic", "intersections"]
+Part = Literal["step", "counts", "plain-run", "our-run", "traffic", "instructions"]
 _TIMED: tuple[Part, ...] = "step", "our-run", "plain-run"  # the most telling first
 
 
@@ -40,14 +40,14 @@ class Options:
     """A COLMAP dataset."""
     parts: tuple[Part, ...] = ()
     """On a GPU, `step` times both steps, and `plain-run` and `our-run` a whole training run each. `counts`
-    and `traffic` are for a machine without one, and `intersections` for any. Default: the first three if
+    and `traffic` are for a machine without one, and `instructions` for any. Default: the first three if
     there is a GPU, else `counts`."""
     model: Path | None = None
-    """For `intersections`: a run or a splat file of the dataset."""
+    """For `instructions`: a run or a splat file of the dataset."""
     gaussians: int = 1_000_000
     """For `step` and `counts`."""
     size: tuple[int, int] = (1297, 840)
-    """The width and height to which `step` and `counts` resize the photos."""
+    """The width and height to which `step`, `counts` and `instructions` resize the photos."""
     steps: int = 10_000
     """For `our-run`, which also makes one run of a third of that."""
     budget: int = 1_000_000
@@ -62,15 +62,20 @@ class Options:
 
 def main(options: Options) -> None:
     deadline = time.monotonic() + 60 * options.minutes
+    sys.path.append(str(Path(__file__).resolve().parents[3]))  # the tests hold the emulation and the compiler
     dataset, device = load_dataset(options.dataset), torch.device("cuda", 0)
     problem = cuda_problem(device)
     parts = options.parts or (("counts",) if problem else _TIMED)
     if problem and set(parts) & set(_TIMED):
         raise InputError(f"Nothing can be timed, because {problem}.")
-    if "intersections" in parts:
+    if "instructions" in parts:
         if options.model is None:
-            raise InputError("--parts intersections needs a trained --model.")
-        print(intersections(dataset, options.model, options.size) + "\n")
+            raise InputError("--parts instructions needs a trained --model.")
+        if not find_spec("triton"):
+            raise InputError("Nothing can be counted, because Triton is missing: pip install triton")
+        from benchmarking.gpu.instructions import instructions
+
+        print(instructions(dataset, options.model, options.size) + "\n")
     if {"counts", "traffic"} & set(parts):
         if torch.cuda.is_available():
             raise InputError("Counting emulates a GPU, so hide the real one: set CUDA_VISIBLE_DEVICES=-1.")
@@ -96,7 +101,6 @@ def main(options: Options) -> None:
 
 def counted(dataset: Dataset, device: torch.device, options: Options, parts: tuple[Part, ...]) -> str:
     """Only shapes matter here, so the start cloud is repeated up to the count."""
-    sys.path.append(str(Path(__file__).resolve().parents[3]))  # the emulation is part of the tests
     import tests.cuda.emulation as emulation
     from benchmarking.gpu import counts
 
@@ -107,6 +111,7 @@ def counted(dataset: Dataset, device: torch.device, options: Options, parts: tup
     if "traffic" in parts and (len(parts) > 1 or os.environ.get("TRITON_INTERPRET") != "1"):
         raise InputError("--parts traffic runs alone, and with TRITON_INTERPRET=1.")
     os.environ[TRITON_SWITCH] = "1"  # which the emulation would turn off
+    os.environ[RASTERIZER_SWITCH] = "triton"
     emulation.install()
     if "traffic" in parts:
         return traffic(device)

@@ -1,9 +1,10 @@
-"""What a CUDA step would launch and move outside gsplat's rasterizer, counted without a GPU.
+"""What a CUDA step would launch and move outside the rasterizer, counted without a GPU.
 
 The step runs on the emulated device. A launch is a torch operation that computes or copies, one of gsplat's
 SH kernels, or one of our Triton kernels. Its bytes are those of each tensor that it reads, plus each that it
-writes, whole: neither caches nor the rows that a kernel skips are taken off. Projection, sorting and blending
-are the rasterizer, and do not count. No count depends on a value, so nothing is blended and no Triton runs.
+writes, whole: neither caches nor the rows that a kernel skips are taken off. Sorting, blending and gsplat's
+projection are the rasterizer, whose calls are counted apart; a sort is one call but several launches. No
+count depends on a value, so nothing is blended and no Triton runs.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -20,7 +21,9 @@ from benchmarking.gpu.steps import PLAIN, POOLED, Step
 from benchmarking.runs import markdown
 from splat_densify.kernels.paths import Path, load
 from splat_densify.optim.rmsprop.seen_rows import NAMES
-from splat_densify.render.tile_lists import Projected, tile_lists
+from splat_densify.render.choosing import draw_in_view
+from splat_densify.render.cuda import blend, drawer
+from splat_densify.render.cuda.tile_lists import Boxes, Lists, tile_lists
 from splat_densify.train.evaluation.solidity import EVERY
 from splat_densify.train.operations import OPERATIONS
 
@@ -39,7 +42,7 @@ _UPDATED = {
         *(name + part for name in ("sh0", "shN") for part in ("", "_squares", "_ages")),
         *("seen", "last", "slopes", "weights"),
     ),
-    "add_geometry": ("seen",),
+    "add_gradients": ("seen",),
     "_vote": ("cover",),
     "_turn": ("quats", "squares", "drifts", "ages"),
     "_add_evidence": ("count", "grad2d", "grad2d_fourth", "sensitivity", "largest"),
@@ -52,10 +55,14 @@ class Counter(TorchDispatchMode):
         super().__init__()
         self._pooling = pooling
         self.launches, self.bytes, self._paused = 0, 0, False
+        self.inner, self.waits = 0, 0  # the rasterizer's launches, and values that the host reads
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         name = func.overloadpacket.__name__
+        self.waits += (
+            name in ("_local_scalar_dense", "nonzero") and not self._paused and emulation.on_gpu(args[0])
+        )
         if not (self._paused or func.is_view or func.namespace != "aten" or name.startswith(_ALLOCATIONS)):
             read = () if name.startswith(_FILLS) else args[1:] if name in _OVERWRITES else args
             given = zip(func._schema.arguments, args, strict=False)
@@ -72,21 +79,27 @@ class Counter(TorchDispatchMode):
             result = kernel(*arguments)
             self._launch(arguments, result)
             return result
-        self._paused = True
+        self._paused, self.inner = True, self.inner + 1
         if name in ("intersect_tile", "isect_tiles"):  # with radii of zero, there is nothing to blend
+            self.waits += 1  # for the number of entries
             arguments = arguments[0], arguments[1] * 0, *arguments[2:]
         result = kernel(*arguments)
         self._paused = False
         return result
 
-    def tile_lists(self, means2d: Tensor, splats: Projected) -> tuple[Tensor, Tensor]:
-        """Empty ones. They stand for gsplat's sort, which does not count either."""
-        self._paused = True
-        lists = means2d.new_zeros(1, *splats.grid, dtype=torch.int32), means2d.new_zeros(0, dtype=torch.int32)
-        self._paused = False
+    def tile_lists(self, depths: Tensor, boxes: Boxes, *rest: Any) -> Lists:
+        """Of no entries, since no kernel has counted them."""
+        before = self.launches, self.bytes
+        boxes.counts.zero_()
+        lists = tile_lists(depths, boxes, *rest)
+        self.inner += self.launches - before[0] - 1
+        self.launches, self.bytes = before
         return lists
 
     def triton_kernel(self, kernel: Any, *arguments: Any, **_: Any) -> None:
+        if kernel in (blend.forward, blend.backward):
+            self.inner += 1
+            return
         named = dict(zip(kernel.arg_names, arguments, strict=False))
         sums = _SUMS if self._pooling and kernel.__name__.startswith("add_") else ()
         updated = (*_UPDATED.get(kernel.__name__, ()), *sums)
@@ -115,7 +128,8 @@ def count(step: Step, device: torch.device, pooling: bool) -> Counter:
         with (
             emulation.wrap_kernels(counter.gsplat_kernel),
             patch.object(JITFunction, "run", lambda *a, c=counter, **k: c.triton_kernel(*a, **k)),
-            patch.dict(tile_lists.paths, {device: Path("Triton", counter.tile_lists)}),
+            patch.object(drawer, "tile_lists", counter.tile_lists),
+            patch("splat_densify.render.cuda.tile_lists._FIRST_LOOKS", 0),
             counter,
         ):
             for _ in range(steps):
@@ -124,7 +138,7 @@ def count(step: Step, device: torch.device, pooling: bool) -> Counter:
 
 
 def counts(builders: Mapping[str, Callable[[], Step]], device: torch.device) -> str:
-    for operation in OPERATIONS:  # without the trial, which would have to run the kernel
+    for operation in draw_in_view, *OPERATIONS:  # without the trial, which would have to run the kernel
         operation.paths[device] = Path("Triton", load(operation.triton))
     found = {name: count(build(), device, name == POOLED) for name, build in builders.items()}
     if fallen := [op.name for op in OPERATIONS if op.paths[device].kind != "Triton"]:
@@ -133,5 +147,7 @@ def counts(builders: Mapping[str, Callable[[], Step]], device: torch.device) -> 
     rows = []
     for name, own in found.items():
         launches = f"{own.launches / EVERY:g}", f"{own.launches / plain.launches:.0%}"
-        rows.append([name, *launches, f"{own.bytes / EVERY / 1e6:,.0f}", f"{own.bytes / plain.bytes:.0%}"])
-    return markdown(["step", "launches, counted", "share", "MB moved, counted", "share"], rows)
+        moved = f"{own.bytes / EVERY / 1e6:,.0f}", f"{own.bytes / plain.bytes:.0%}"
+        rows.append([name, *launches, *moved, f"{own.inner / EVERY:g}", f"{own.waits / EVERY:g}"])
+    header = "step", "launches, counted", "share", "MB moved, counted", "share", "rasterizer's calls", "waits"
+    return markdown(header, rows)

@@ -43,7 +43,7 @@ def _requested(work: Callable[[], None]) -> int:
         nonlocal total
         asked.clear()
         run(self, *arguments, **options)
-        if self.fn.__name__ != "_walk":  # the tile lists stand for gsplat's sort, which does not count
+        if self.fn.__name__ not in ("_fill", "forward", "backward"):  # the tile lists and the blend
             total += sum(size * len(np.unique(np.concatenate(parts))) for (_, size), parts in asked.items())
 
     with (
