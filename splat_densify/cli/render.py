@@ -61,8 +61,8 @@ def run(
     from splat_densify.cli.progress import open_display
     from splat_densify.present import camera_path
     from splat_densify.present.cameras import find_cameras
-    from splat_densify.present.closeup import close_up_along
-    from splat_densify.present.film_files import MAPS, check_film_destination, is_folder
+    from splat_densify.present.closeup import close_up, close_up_along
+    from splat_densify.present.film_files import check_film_destination, is_folder
     from splat_densify.present.framing import frame, usual_size
     from splat_densify.present.opening import open_splats, within_degree_3
     from splat_densify.present.path_files import Route, read_route
@@ -71,11 +71,7 @@ def run(
         raise InputError(f"--frames is {frames}, but it must be from 1 to {camera_path.MOST_FRAMES:,}.")
     if path and (orbit or frames):
         raise InputError(f"--path gives every frame. Leave out {'--orbit' if orbit else '--frames'}.")
-    kinds = (
-        [] if maps is None else sorted({kind.strip().removesuffix("s") for kind in maps.lower().split(",")})
-    )
-    if not set(kinds) <= set(MAPS):
-        raise InputError(f"--maps is {maps!r}, but it must be depth, normal or depth,normal.")
+    kinds = [] if maps is None else _maps(maps)
     sides = None if size is None else _sides(str(size))
     behind = None if background is None else _background(background)
     check_film_destination(out, overwrite, behind == "transparent", kinds)
@@ -83,7 +79,8 @@ def run(
     cameras = find_cameras(splats, gaussians, dataset)
     shape = usual_size(cameras) if cameras else gaussians.photo_size or _USUAL_SIZE
     if path:
-        framing, route, way = frame(gaussians, cameras), read_route(path, gaussians, shape), f"along {path}"
+        framing = close_up(gaussians, frame(gaussians, cameras))  # the viewer's, for the same near plane
+        route, way = read_route(path, gaussians, shape), f"along {path}"
         route = replace(route, cameras=_sized(route.cameras, sides, video=not is_folder(out)))
         if route.crop:
             gaussians = gaussians.select(route.crop.holds(gaussians))
@@ -133,6 +130,15 @@ def _sized(cameras: Sequence[Camera], sides: tuple[int, ...] | None, video: bool
             "The path's frames differ in size. Give one, as in --size 1920x1080, or a folder as --out."
         )
     return [refitted(camera, *size) for camera, size in zip(cameras, sizes, strict=True)]
+
+
+def _maps(text: str) -> list[str]:
+    from splat_densify.present.film_files import MAPS
+
+    kinds = {kind.strip().removesuffix("s") for kind in text.lower().split(",")}
+    if not kinds <= set(MAPS):
+        raise InputError(f"--maps is {text!r}, but it must be depth, normal or depth,normal.")
+    return sorted(kinds)
 
 
 def _sides(size: str) -> tuple[int, ...]:

@@ -91,6 +91,13 @@ def test_a_video_has_the_rate_of_the_path(render, changes, rate):
         assert (video.streams.video[0].average_rate, video.streams.video[0].width) == (rate, 92)
 
 
+def test_a_video_needs_frames_of_one_size(render):
+    pytest.importorskip("av")
+    mixed = transforms({"w": 32}, {"w": 48}, h=32, fl_x=30)
+    assert "differ in size" in render(mixed, out="film.mp4")[2] and not Path("film.mp4").exists()
+    assert render(mixed, "--size=32x32", out="film.mp4")[0] == 0
+
+
 CROP = {"crop_center": (TILT @ [0, 0.5, 0]).tolist(), "crop_bg_color": {"r": 0, "g": 0, "b": 40}}
 
 
