@@ -33,13 +33,14 @@ def run(
     source_axes: Annotated[_Axes, arg(help_behavior_hint="")] = None,
     clean: bool = False,
     keep_location: bool = False,
+    scale: Annotated[str | None, arg(metavar="FACTOR|gps", help_behavior_hint="")] = None,
 ) -> None:
-    """Convert Gaussians to a compact format or a web page, and crop, level or clean them on the way.
+    """Convert Gaussians to a compact format or a web page, and crop, level, clean or scale them on the way.
 
     Args:
-        splats: A run's folder, or a .ply, .sog, .spz or .splat file from any trainer.
+        splats: A run's folder, or a .ply, .sog, .spz, .glb or .splat file from any trainer.
         out: Its ending picks the format: .sog (smallest), .spz, .compressed.ply, .splat (base colour only),
-            .ply (exact) or .html (a page that opens offline; needs the `viewer` extra).
+            .glb (glTF), .ply (exact) or .html (a page that opens offline; needs the `viewer` extra).
         crop: `auto` keeps the captured subject or site. Two corners keep a box, in the coordinates of
             SPLATS or, with --level, in level ones.
         level: Stand the scene upright, with -y as up, and centre it on what the cameras look at.
@@ -51,40 +52,36 @@ def run(
         source_axes: The axes of an SPZ that is read. Give rdf if it comes out upside down.
         clean: Remove floaters and fog: what the cameras saw through, and the photos can do without.
         keep_location: Say where on Earth a georeferenced scene lies. Otherwise only a .ply does.
+            With --scale gps and --level, record the latitude and longitude of the origin.
+        scale: Multiply all lengths, after any crop. `gps` fits metres to the photos' tags, and with --level
+            also up and north.
     """
-    from splat_densify.data.splats.export import ENCODERS, check_destination, export_with
+    from splat_densify.data.splats.export import ENCODERS, check_destination, export_with, refuse_to_replace
     from splat_densify.data.splats.reading import read_splats, splat_file
     from splat_densify.present.cameras import find_cameras, find_photos
-    from splat_densify.present.cropping import Box
-    from splat_densify.present.trimming import trim
+    from splat_densify.present.trimming import Placement, Trimmed
 
     ending = check_destination(out, overwrite, [*ENCODERS, _PAGE])
-    box: Box | Literal["auto"] | None = (
-        None if crop is None else "auto" if crop == "auto" else Box.typed(crop)
-    )
+    placement = Placement.typed(crop, level, scale, keep_location)
     if max_mb is not None and not 0 < max_mb < math.inf:
         raise InputError(f"--max-mb is {max_mb:g}. Give a number above 0.")
     if spz_axes and ending != ".spz":
         raise InputError(
             f"--spz-axes is for writing an SPZ, which {out} is not. For reading one, give --source-axes."
         )
-    if keep_location and (level or ending == _PAGE):
-        what = "A levelled scene" if level else "A web page"
-        raise InputError(f"{what} has coordinates of its own, and no location. Leave out --keep-location.")
+    if keep_location and ending == _PAGE:
+        raise InputError("A web page has coordinates of its own, and no location. Leave out --keep-location.")
     source = splat_file(splats)
-    if out.exists() and source.exists() and out.samefile(source):
-        raise InputError(f"{out} is the input, and the export may lose some of it. Choose another name.")
+    refuse_to_replace(source, out)
     gaussians = read_splats(source, source_axes)
-    if keep_location and gaussians.withheld:
-        raise InputError(f"{source} was exported without its location. Export the run's PLY to keep it.")
     count, cameras = len(gaussians), find_cameras(source, gaussians, dataset)
     photos = find_photos(source, gaussians, dataset) if clean else None
-    trimmed = trim(gaussians, cameras, source, crop=box, level=level, clean_by=photos)
-    if not keep_location and ending not in (".ply", _PAGE):  # A page is centred on its first view.
-        trimmed.withhold_location()
+    trimmed = Trimmed(gaussians, cameras, source, placement, dataset)
+    trimmed.cut(photos)
+    trimmed.finish(private=ending not in (".ply", _PAGE))  # A page is centred on its first view.
     gaussians, cameras = trimmed.splats, list(trimmed.cameras)
-    if trimmed.box:
-        say(f"Cropping as {trimmed.box.flag()}")
+    for remark in trimmed.remarks:
+        say(remark)
     encode = _encoder(ending, source, cameras, spz_axes)
     if max_mb is not None:
         from splat_densify.present.sizing.fitting import Limit
