@@ -11,11 +11,11 @@ from splat_densify.render.geometry import (
     carry,
     normals,
     numba_stopping,
-    opaque,
     opaque_depth,
     pixel_rays,
     project,
     sample,
+    stopping,
     unproject,
 )
 
@@ -52,20 +52,30 @@ def test_a_flat_gaussian_behind_haze_has_its_planes_depth(packed):
     means = torch.tensor([[0, 0, -9.0], [0, 0, -1.5], [0, 0, 0]])  # behind the camera, the haze, the plane
     quats = 3 * torch.tensor(TILT.as_quat(), dtype=torch.float32).roll(1).expand(3, 4)
     scales = torch.tensor([0.6, 0.6, 1e-3]).expand(3, 3)
-    depth, alpha, _ = rendered(means, quats, scales, torch.tensor([1, 0.3, 1]), viewmat, packed)
+    depth, alpha, _ = rendered(means, quats, scales, torch.tensor([1, 0.15, 1]), viewmat, packed)
     assert torch.equal(depth > 0, alpha >= 0.5)
     assert 0.2 < (depth > 0).float().mean() < 0.8
     assert (depth / plane_depth(viewmat) - 1)[depth > 0].abs().max() < 0.005
 
 
+@pytest.mark.parametrize(("behind", "expected"), [(3.06, 3.025), (6, 3)])
+def test_layers_are_averaged_only_where_they_lie_together(behind, expected):
+    """The first layer takes 0.35 of the middle light, and the second the other 0.25."""
+    means, quats = torch.tensor([[0, 0, 3.0], [0, 0, behind]]), torch.tensor([[1.0, 0, 0, 0]] * 2)
+    scales, opacities = torch.tensor([[50, 50, 0.01]] * 2), torch.tensor([0.55, 0.9])
+    depth, _, _ = rendered(means, quats, scales, opacities, torch.eye(4))
+    assert float(depth[19, 20]) == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize("count", [0, 400])
 def test_the_torch_walk_for_a_gpu_finds_the_kernels_splats(count, monkeypatch):
-    monkeypatch.setattr(opaque, "_AT_ONCE", 2**16)  # so that a tile's list takes several parts
+    monkeypatch.setattr(stopping, "_AT_ONCE", 2**16)  # so that a tile's list takes several parts
     values = torch.rand(count, 11, generator=torch.Generator().manual_seed(0))
     means, quats, scales, opacities = values.split([3, 4, 3, 1], 1)
     _, alpha, info = rendered(2 * means - 1, quats - 0.5, 0.15 * scales, opacities[:, 0], camera())
-    found = numba_stopping.stopping_splats(info, 0.5)
-    assert (opaque.stopping_splats(info, 0.5) != found).sum() <= 1
+    (found, *sums), (expected, *expected_sums) = numba_stopping.find_stops(info), stopping.find_stops(info)
+    assert (found != expected).sum() <= 1
+    assert ((torch.stack(sums) - torch.stack(expected_sums)).abs() > 1e-4).any(0).sum() <= 1
     assert ((found >= 0) != (alpha >= 0.5)).sum() <= 1
     assert len(found.unique()) > count / 4
 
