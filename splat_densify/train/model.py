@@ -10,7 +10,7 @@ from torch import Tensor
 
 from splat_densify.data.splats.arrays import FAINTEST_LOGIT, Splats
 from splat_densify.render import rasterization
-from splat_densify.render.choosing import back_end_for
+from splat_densify.render.choosing import back_end_for, name_of
 from splat_densify.render.in_view import Model, Picture, Shot
 from splat_densify.train.config.background import Color
 from splat_densify.train.frame import NEAR_PLANE, Frame
@@ -78,6 +78,10 @@ class TrainingDrawer:
 
     def __init__(self, device: torch.device) -> None:
         self._back_end = back_end_for(device, training=True)
+
+    @property
+    def name(self) -> str:
+        return name_of(self._back_end)
 
     def draw(
         self,

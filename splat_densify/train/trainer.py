@@ -112,6 +112,11 @@ class Trainer:
         return kind(self.params, self.optimizers, self.settings, self.extent, self.ranks, focus)
 
     @property
+    def rasterizer(self) -> str:
+        """The back end that drew the latest view."""
+        return self._drawer.name
+
+    @property
     def updates_done(self) -> int:
         return self.engine.done
 

@@ -235,6 +235,7 @@ class _Run:
             "non_finite_gaussians": trainer.densifier.state.get("non_finite", 0),
             "budget": self.settings.budget,
             "strategy": self.settings.strategy,
+            "rasterizer": trainer.rasterizer,
             **{
                 name: getattr(self.settings, name) for name in ("exposure", "exposure_spread", "refine_poses")
             },
