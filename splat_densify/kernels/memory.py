@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from splat_densify.kernels.simd import FLOATS, LANES, call, lanes_type, repeat, shuffle
+from splat_densify.kernels.simd import FLOATS, LANES, call, join, lanes_type, repeat, shuffle
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -41,15 +41,6 @@ def _store_some(builder: Any, address: Any, count: Any, value: Any) -> None:
         with part:
             mask = _first(builder, count)
             call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), value, address, _I32(4), mask)
-
-
-def _join(builder: Any, vectors: list[Any]) -> Any:
-    """One long vector of all the lanes, padded to a power of two."""
-    while len(vectors) > 1:
-        vectors = vectors + vectors[-1:] * (len(vectors) % 2)
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
-    return vectors[0]
 
 
 @intrinsic(prefer_literal=True)
@@ -132,7 +123,7 @@ def load_rows(_: Any, array: Any, row: Any, count: Any, width: Any) -> Any:
             _load_some(builder, builder.gep(base, [_I64(i)]), builder.sub(size, _I64(i * LANES)))
             for i in range(columns)
         ]
-        whole = _join(builder, parts)
+        whole = join(builder, parts)
         values = [shuffle(builder, whole, whole, range(i, columns * LANES, columns)) for i in range(columns)]
         return context.make_tuple(builder, signature.return_type, values)
 
@@ -147,7 +138,7 @@ def store_rows(_: Any, array: Any, row: Any, count: Any, values: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         start, size = (builder.mul(arg, _I64(columns)) for arg in args[1:3])
         base = _address(context, builder, signature, (args[0], start), FLOATS)
-        whole = _join(builder, cgutils.unpack_tuple(builder, args[3]))
+        whole = join(builder, cgutils.unpack_tuple(builder, args[3]))
         order = [k % columns * LANES + k // columns for k in range(columns * LANES)]
         for i in range(columns):
             part = shuffle(builder, whole, whole, order[i * LANES : (i + 1) * LANES])

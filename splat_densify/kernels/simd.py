@@ -41,6 +41,15 @@ def shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(list(order)))
 
 
+def join(builder: Any, vectors: list[Any]) -> Any:
+    """One long vector of all the lanes, padded to a power of two."""
+    while len(vectors) > 1:
+        vectors = vectors + vectors[-1:] * (len(vectors) % 2)
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+    return vectors[0]
+
+
 def repeat(builder: Any, value: Any, count: int = LANES) -> Any:
     """Emit a vector of `count` copies of a scalar."""
     one = builder.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, ir.IntType(32)(0))
@@ -174,23 +183,6 @@ def _exponent(builder: Any, x: Any) -> Any:
 
 
 @intrinsic
-def totals(_: Any, vectors: Any) -> Any:
-    """Lane i of the result is the sum over the lanes of `vectors[i]`, for a tuple of up to sixteen."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        level = cgutils.unpack_tuple(builder, args[0])
-        for _ in range(4):
-            level += [FLOATS([0.0] * LANES)] * (len(level) % 2)
-            level = [
-                builder.fadd(shuffle(builder, a, b, range(0, 32, 2)), shuffle(builder, a, b, range(1, 32, 2)))
-                for a, b in zip(level[::2], level[1::2], strict=True)
-            ]
-        return level[0]
-
-    return lanes_type(vectors), emit
-
-
-@intrinsic
 def low_bits(_: Any, counts: Any) -> Any:
     """A byte for each lane, with as many of its low bits set as the lane says (0 to 8), as two uint64s."""
 
@@ -218,14 +210,22 @@ def window(_: Any, first: Any, second: Any, start: Any) -> Any:
 
 
 @intrinsic
+def gathered(_: Any, numbers: Any, rest: Any) -> Any:
+    """Lanes that hold a tuple of float32s, and after those the number `rest`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = repeat(builder, args[1])
+        for index, number in enumerate(cgutils.unpack_tuple(builder, args[0])):
+            result = builder.insert_element(result, number, ir.IntType(32)(index))
+        return result
+
+    return lanes_type(types.UniTuple(types.float32, len(numbers)), types.float32), emit
+
+
+@intrinsic
 def lane(_: Any, x: Any, index: Any) -> Any:
     """One lane as a number."""
     return types.float32(x, index), lambda context, builder, signature, args: builder.extract_element(*args)
-
-
-@inline
-def total(x: Lanes) -> float:
-    return lane(totals((x,)), 0)
 
 
 @inline

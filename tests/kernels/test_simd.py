@@ -5,7 +5,8 @@ import numpy as np
 
 from splat_densify.kernels.jit import inline, kernel, tasks
 from splat_densify.kernels.memory import load_some, store_some
-from splat_densify.kernels.simd import LANES, exp2, log2, window
+from splat_densify.kernels.simd import LANES, exp2, gathered, log2, window
+from splat_densify.kernels.tally import new_tally, tally, totals
 from splat_densify.kernels.threads import parallel, reserve_cores
 
 
@@ -56,3 +57,18 @@ def test_helpers_that_stay_awake_or_fall_asleep_lose_no_task_and_serve_two_calle
 
     with reserve_cores(3), ThreadPoolExecutor(2) as callers:
         list(callers.map(many, (0, 0.02)))
+
+
+@kernel
+def sum_up(rows, sums):
+    a, b = load_some(rows, 0, LANES), load_some(rows, LANES, LANES)
+    mixed = a, tally(tally(new_tally(), a, b), b, 2), b, a * a, new_tally(), -a, b * b, a + b, a - b
+    store_some(sums, 0, LANES, totals(mixed) * gathered((np.float32(3), np.float32(5)), 2.0))
+
+
+def test_totals_of_lanes_and_tallies_keep_their_order():
+    a, b = rows = np.arange(2 * LANES, dtype=np.float32).reshape(2, LANES)
+    sums = np.ones(LANES, np.float32)
+    sum_up(rows, sums)
+    terms = 3 * a, 5 * (a * b + 2 * b), *(2 * x for x in (b, a * a, 0 * a, -a, b * b, a + b, a - b))
+    assert sums.tolist() == [x.sum() for x in terms] + [0] * 7

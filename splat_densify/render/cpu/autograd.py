@@ -154,7 +154,7 @@ class Blend(torch.autograd.Function):
         inputs = ctx.saved_tensors
         d_pixels = np.zeros(ctx.shape, np.float32) if d_images is None else as_array(d_images)
         sums = ctx.raster.backward(
-            *split_channels(d_pixels), None if d_alphas is None else as_array(d_alphas)
+            *split_channels(d_pixels), None if d_alphas is None else as_array(d_alphas), ctx.absgrad
         )
         d = ctx.raster.collect(sums, as_array(inputs[2]).reshape(-1), ctx.shape[-1])
         if ctx.absgrad:

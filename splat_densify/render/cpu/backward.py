@@ -1,51 +1,49 @@
 """The gradient of blending. Like the forward pass, it runs front to back.
 
 With g the gradient of a pixel, T its transmittance before a splat, and `remaining` the sum of weight *
-(colour . g) over the splats behind it, less the share of the pixel's own alpha:
+(colour . g) over that splat and those behind it, less the share of the pixel's own alpha:
 
-    dL/dalpha = T * (colour . g) - remaining / (1 - alpha)
+    dL/dalpha = (T * (colour . g) - remaining) / (1 - alpha)
 
 Each entry's sums go to a slot of their own, and `splat_sum` adds the slots in order, so the result does
 not depend on which thread took which tile.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from splat_densify.kernels.jit import claim, flush_denormals, inline, kernel, restore_denormals, tasks
-from splat_densify.kernels.memory import load, load_rows, load_some, prefetch, scratch, store
-from splat_densify.kernels.simd import LANES, Lanes, fma, select, spread, total, totals
+from splat_densify.kernels.memory import load, load_some, prefetch, scratch, store
+from splat_densify.kernels.simd import LANES, Lanes, fma, gathered, select, spread
+from splat_densify.kernels.tally import new_tally, tally, total, totals
 from splat_densify.render.cpu.constants import (
-    BLOCK,
-    BLOCKS,
     GAUSSIANS_PER_TASK,
     MAX_ALPHA,
-    MIN_TRANSMITTANCE,
     TILE,
     TILE_PIXELS,
 )
 from splat_densify.render.cpu.footprint import (
     FIELDS,
     TO_LOG2,
+    Footprint,
     alphas_on,
-    block_corner,
-    composite,
     footprint,
-    inside,
-    offsets,
+    may_clamp,
+    passing,
     pop_block,
     tile_corner,
 )
 from splat_densify.render.cpu.forward import Blending, Pictures
 from splat_densify.render.cpu.groups import task_count
+from splat_densify.render.cpu.pixels import read_colors, read_plane
 from splat_densify.render.cpu.tiles import Tiles
-from splat_densify.render.cpu.vectors import add, dot, times
+from splat_densify.render.cpu.vectors import dot
 
 # A row of sums holds the gradients of these, in this order. Colour comes last and has any width.
 MEAN, ABS_MEAN, FORM, LOG_OPACITY, COLOR = 0, 2, 4, 7, 8
+_TWO_PLANES = 2 * TILE_PIXELS
 _AHEAD = 8  # entries between asking for a splat and using it
-_PIXELS = 4 * LANES
 
 
 class Sums(NamedTuple):
@@ -65,73 +63,72 @@ class Gradients(NamedTuple):
 
 
 @inline
-def _read_block(plane: np.ndarray, x: int, y: int, width: int, columns: int, rows: int) -> Lanes:
-    """A block of a picture of one channel, with zeros beyond its edges."""
-    pixels = scratch(_PIXELS)
-    for row in range(BLOCK):
-        store(pixels, row * BLOCK, load_some(plane, (y + row) * width + x, columns if row < rows else 0))
-    return load(pixels, 0)
-
-
-@inline
 def _read_tile(
-    d_image: np.ndarray,
-    d_others: np.ndarray,
-    d_alphas: np.ndarray,
-    state: np.ndarray,
-    left: int,
-    top: int,
-    gradient: np.ndarray,
-    remaining: np.ndarray,
-) -> None:
+    d_pictures: Pictures, camera: int, left: int, top: int, channels: int, state: np.ndarray,
+    gradient: np.ndarray, remaining: Any,
+) -> None:  # fmt: skip
     """Bring a tile's pixel gradients into block order, and start `remaining` from the finished `state`."""
-    height, width, _ = d_image.shape
-    pixels, channels = scratch(_PIXELS), 3 + len(d_others)
-    for block in range(BLOCKS):
-        x, y = block_corner(block)
-        x, y, at = x + left, y + top, block * LANES
-        columns, rows = min(BLOCK, width - x), min(BLOCK, height - y)
-        for row in range(BLOCK):
-            values = load_some(d_image, ((y + row) * width + x) * 3, columns * 3 if row < rows else 0)
-            store(pixels, row * BLOCK * 3, values)
-        red, green, blue = load_rows(pixels, 0, LANES, 3)
-        store(gradient[0], at, red)
-        store(gradient[1], at, green)
-        store(gradient[2], at, blue)
-        for other in range(len(d_others)):
-            store(gradient[3 + other], at, _read_block(d_others[other], x, y, width, columns, rows))
-        rest = spread(0.0)
-        if d_alphas.size:
-            rest = -_read_block(d_alphas, x, y, width, columns, rows) * abs(load(state[channels], at))
+    d_images, d_others, d_alphas = d_pictures
+    read_colors(d_images[camera], left, top, gradient)
+    for channel in range(3, channels):
+        read_plane(d_others[camera, channel - 3], left, top, gradient[channel])
+    if d_alphas.size:
+        read_plane(d_alphas[camera], left, top, remaining)
+    for at in range(0, TILE_PIXELS, LANES):
+        rest = -load(remaining, at) * abs(load(state[channels], at)) if d_alphas.size else spread(0.0)
         for channel in range(channels):
             rest = fma(load(gradient[channel], at), load(state[channel], at), rest)
         store(remaining, at, rest)
 
 
+@inline
+def _moments(f: Footprint, pixels: int, pulls: Any, offsets: Any, absgrad: bool) -> Any:
+    """Sums of dL/d(ln alpha) times powers of u and v. Times `_factors`, they are the first eight columns."""
+    level = x = y = abs_x = abs_y = uu = uv = vv = new_tally()
+    for at in range(0, pixels, LANES):
+        pull, u, v = load(pulls, at), load(offsets, at), load(offsets, TILE_PIXELS + at)
+        pull_u, pull_v = pull * u, pull * v
+        pull_y = fma(pull_u, f.slant, pull_v)
+        level, x, y = tally(level, pull, 1), tally(x, pull_u, 1), tally(y, pull_y, 1)
+        uu, uv, vv = tally(uu, pull_u, u), tally(uv, pull_u, v), tally(vv, pull_v, v)
+        if absgrad:
+            abs_x, abs_y = tally(abs_x, abs(pull_u), 1), tally(abs_y, abs(pull_y), 1)
+    return x, y, abs_x, abs_y, uu, uv, vv, level
+
+
+@inline
+def _factors(f: Footprint) -> Lanes:
+    x, y = f.x_scale * np.float32(1 / TO_LOG2), f.y_scale * np.float32(1 / TO_LOG2)
+    height, half = np.float32(1) / f.y_scale, np.float32(0.5)
+    return gathered((x, y, x, y, -half * f.width * f.width, -x * height, -half * height * height), 1.0)
+
+
 @kernel
 def blend_backward(
     counter: np.ndarray, tiles: Tiles, blending: Blending, wide: int | None, d_pictures: Pictures,
-    result: Sums, workers: np.ndarray, workspace: np.ndarray,
+    absgrad: bool, result: Sums, workers: np.ndarray, workspace: np.ndarray,
 ) -> None:  # fmt: skip
-    """Write the slot of each entry that reached a block. The alphas' gradient may have no pixels."""
+    """Write the slot of each entry that reached a block. The alphas' gradient may have no pixels.
+
+    Without `absgrad`, the two columns at `ABS_MEAN` are zero.
+    """
     order, starts, splats, slots = tiles.order, tiles.starts, tiles.splats, tiles.slots
-    (table, colors, reached, states), (d_images, d_planes, d_alphas) = blending, d_pictures
+    table, colors, reached, states = blending
     sums, used = result.values, result.used
     mode = flush_denormals()
-    _, height, width, _ = d_images.shape
+    _, height, width, _ = d_pictures.images.shape
     channels = 3 if wide is None else wide
     mine = workspace[claim(workers)]
     gradient, d_others = mine[:channels], mine[channels:]
-    transmittance, remaining, passed = scratch(TILE_PIXELS), scratch(TILE_PIXELS), scratch(TILE_PIXELS)
+    transmittance, remaining = scratch(TILE_PIXELS), scratch(TILE_PIXELS)
+    alphas, pulls, offsets = scratch(TILE_PIXELS), scratch(TILE_PIXELS), scratch(_TWO_PLANES)
     zero = spread(0.0)
     for task in tasks(counter, len(order)):
         tile = order[task]
         camera, left, top = tile_corner(tile, -(-width // TILE), -(-height // TILE))
-        _read_tile(
-            d_images[camera], d_planes[camera], d_alphas[camera], states[tile], left, top, gradient, remaining
-        )
-        for block in range(BLOCKS):
-            store(transmittance, block * LANES, select(inside(block, width - left, height - top), 1.0, -1.0))
+        _read_tile(d_pictures, camera, left, top, channels, states[tile], gradient, remaining)
+        for at in range(0, TILE_PIXELS, LANES):
+            store(transmittance, at, spread(1.0))
 
         for entry in range(np.uint64(starts[tile]), np.uint64(starts[tile + 1])):
             blocks, slot = reached[entry], np.uint32(slots[entry])
@@ -144,45 +141,33 @@ def blend_backward(
             prefetch(sums, np.int64(slot) * sums.shape[1])
             f, color = footprint(table, splats[entry], left, top), colors[np.uint32(splats[entry])]
             rgb = color[0], color[1], color[2]
-            a, c = f.steep * np.float32(1 / TO_LOG2), f.rest * np.float32(1 / TO_LOG2)
-            d_rgb = zero, zero, zero
-            d_level = d_x = d_y = abs_x = abs_y = d_uu = d_uy = d_yy = zero
+            d_red = d_green = d_blue = new_tally()
             for channel in range(3, channels):
                 store(d_others, channel * LANES, zero)
-            # Three short loops, because the sums of one would not fit into AVX2's registers.
-            alphas_on(f, blocks, passed)
-            while blocks:
+            pixels = alphas_on(f, blocks, alphas, offsets)
+            for own in range(0, pixels, LANES):
                 block, blocks = pop_block(blocks)
                 at = block * LANES
-                alpha = load(passed, at)
-                weight, behind = composite(alpha, load(transmittance, at))
-                store(transmittance, at, behind)
+                alpha, before = load(alphas, own), load(transmittance, at)
+                behind, takes = passing(alpha, before)
+                store(transmittance, at, behind)  # it only falls, so a finished pixel stays so
+                alpha = select(takes, alpha, 0.0)
+                weight = alpha * before
                 g = load(gradient, at), load(gradient, at + TILE_PIXELS), load(gradient, at + 2 * TILE_PIXELS)
                 shade = dot(g, rgb)
-                d_rgb = add(d_rgb, times(g, weight))
+                d_red, d_green = tally(d_red, g[0], weight), tally(d_green, g[1], weight)
+                d_blue = tally(d_blue, g[2], weight)
                 for channel in range(3, channels):
                     other = load(gradient[channel], at)
                     shade = fma(other, color[channel], shade)
                     store(d_others, channel * LANES, fma(other, weight, load(d_others, channel * LANES)))
-                own = weight * shade
-                rest = load(remaining, at) - own
-                store(remaining, at, rest)
-                pull = own - rest * (alpha / (1.0 - alpha))  # dL/d(ln alpha)
-                store(passed, at, select((behind > MIN_TRANSMITTANCE) & (alpha < MAX_ALPHA), pull, 0.0))
-            blocks = reached[entry]
-            while blocks:
-                block, blocks = pop_block(blocks)
-                u, dy = offsets(f, block)
-                pull = load(passed, block * LANES)
-                pull_u, pull_y = pull * u, pull * dy
-                move_x = pull_u * a
-                move_y = fma(move_x, f.shear, pull_y * c)
-                d_level += pull
-                d_x, d_y = d_x + move_x, d_y + move_y
-                abs_x, abs_y = abs_x + abs(move_x), abs_y + abs(move_y)
-                d_uu, d_uy, d_yy = fma(pull_u, u, d_uu), fma(move_x, dy, d_uy), fma(pull_y, dy, d_yy)
-            row = sums[slot]
-            store(row, 0, totals((d_x, d_y, abs_x, abs_y, -0.5 * d_uu, -d_uy, -0.5 * d_yy, d_level, *d_rgb)))
+                rest = load(remaining, at)
+                store(remaining, at, fma(-weight, shade, rest))
+                store(pulls, own, fma(before, shade, -rest) * (alpha / (1.0 - alpha)))  # dL/d(ln alpha)
+            for own in range(0, pixels if may_clamp(f) else 0, LANES):
+                store(pulls, own, select(load(alphas, own) < MAX_ALPHA, load(pulls, own), 0.0))
+            row, moments = sums[slot], _moments(f, pixels, pulls, offsets, absgrad)
+            store(row, 0, totals((*moments, d_red, d_green, d_blue)) * _factors(f))
             for channel in range(3, channels):
                 row[COLOR + channel] = total(load(d_others, channel * LANES))
     restore_denormals(mode)

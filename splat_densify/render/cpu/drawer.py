@@ -98,13 +98,16 @@ class _Job:
             np.zeros(shape, np.float32) if d is None else as_array(d).reshape(shape)
             for d, shape in zip((d_image, d_depth), shapes, strict=True)
         )
-        sums = self._raster.backward(d_colors, d_others, None if d_alpha is None else as_array(d_alpha))
+        d_alphas = None if d_alpha is None else as_array(d_alpha)
+        sums = self._raster.backward(d_colors, d_others, d_alphas, shot.absgrad)
         evidence = new(count, 2), new(count, 2), new(count)
         d_views = np.zeros((self._tasks, 4 * posed, 4), np.float32)
         results = Results(self._model.seen.numpy(), *evidence, d_views)
         parallel(add_gradients, self._tasks, *self._inputs, sums, _rows(self._model.grads), results)
         means2d = self.info["means2d"]
-        means2d.grad, means2d.absgrad, self.info["opacities"].grad = map(self._tensor, evidence)
+        means2d.grad, absgrad, self.info["opacities"].grad = map(self._tensor, evidence)
+        if shot.absgrad:
+            means2d.absgrad = absgrad
         return torch.from_numpy(d_views.sum(0)[None]) if posed else None
 
 

@@ -29,8 +29,8 @@ from splat_densify.kernels.simd import (
     select,
     sqrt,
     to_int_bits,
-    totals,
 )
+from splat_densify.kernels.tally import totals
 from splat_densify.render.cpu.constants import FRUSTUM_MARGIN, MAX_EXTENT, MIN_ALPHA
 from splat_densify.render.cpu.vectors import (
     Matrix,

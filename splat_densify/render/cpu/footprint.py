@@ -2,7 +2,7 @@
 
 The table holds the form of `ellipse.py` to the base 2. As a sum of squares, it cannot go negative:
 
-    log2 alpha = level - steep * (dx + shear * dy)^2 - rest * dy^2
+    log2 alpha = level - u^2 - v^2,  with v = y_scale * dy and u = x_scale * dx + slant * v
 """
 
 import math
@@ -31,25 +31,26 @@ from splat_densify.kernels.simd import (
 )
 from splat_densify.render.cpu.constants import (
     BLOCK,
-    BLOCKS,
     BLOCKS_ACROSS,
     MAX_ALPHA,
     MIN_ALPHA,
     MIN_TRANSMITTANCE,
     TILE,
+    TILE_PIXELS,
 )
 from splat_densify.render.cpu.groups import groups, task_count
 
 FIELDS = 8  # floats in a row of the table that `tabulate` fills
 TO_LOG2 = 0.5 / math.log(2)  # from the conic's quadratic form to -log2 alpha
 _MIN_LEVEL = math.log2(MIN_ALPHA)
+_CLAMP_LEVEL = math.log2(MAX_ALPHA) - 1e-4  # below it, no alpha needs its upper bound
 _CULL_LEVEL = _MIN_LEVEL - 0.01  # rounding must never cull a block that holds a pixel
 
-_BLOCK_X = (np.arange(BLOCKS) % BLOCKS_ACROSS * BLOCK + 0.5).astype(np.float32)  # first pixel centres
-_BLOCK_Y = (np.arange(BLOCKS) // BLOCKS_ACROSS * BLOCK + 0.5).astype(np.float32)
-_LANE_X = (np.arange(LANES) % BLOCK).astype(np.float32)
-_LANE_Y = (np.arange(LANES) // BLOCK).astype(np.float32)
-_ROW_Y = np.tile(_BLOCK_Y[::BLOCKS_ACROSS], 2)
+_CORNERS = np.arange(0.5, TILE, BLOCK, dtype=np.float32)  # the first pixel centres of blocks
+# The centres of a block's pixels: x for each column of blocks, and y for each row.
+_PIXEL_X = np.add.outer(_CORNERS, np.arange(LANES, dtype=np.float32) % BLOCK)
+_PIXEL_Y = np.add.outer(_CORNERS, np.arange(LANES, dtype=np.float32) // BLOCK)
+_ROW_Y = np.tile(_CORNERS, 2)
 _SIDE = np.repeat(np.array([1, -1], np.float32), BLOCKS_ACROSS)
 _EDGE = np.repeat(
     np.array([-0.5, 0.5 - BLOCK], np.float32) / BLOCK, BLOCKS_ACROSS
@@ -60,19 +61,20 @@ class Footprint(NamedTuple):
     x: float  # the centre, from the tile's corner
     y: float
     level: float
-    steep: float
-    shear: float
-    rest: float
-    tip: float  # dy of the rightmost point at which alpha reaches the cut
+    x_scale: float
+    slant: float
+    y_scale: float
+    tip: float  # v of the rightmost point at which alpha reaches the cut
+    width: float  # 1 / x_scale
 
 
 @inline
 def table_rows(centre: Any, form: Any, opacity: Lanes) -> Any:
     steep, shear, rest = form
-    level, slant = log2(maximum(opacity, 1e-30)), steep * shear
-    room = maximum(level - _CULL_LEVEL, 0.0) / TO_LOG2
-    tip = -slant * sqrt(room / maximum(steep * fma(slant, shear, rest) * rest, 1e-36))
-    return centre[0], centre[1], level, steep * TO_LOG2, shear, rest * TO_LOG2, tip, spread(0.0)
+    x_scale, y_scale = sqrt(maximum(steep * TO_LOG2, 1e-36)), sqrt(maximum(rest * TO_LOG2, 1e-36))
+    level, slant = log2(maximum(opacity, 1e-30)), x_scale * shear / y_scale
+    tip = -slant * sqrt(maximum(level - _CULL_LEVEL, 0.0) / fma(slant, slant, 1.0))
+    return centre[0], centre[1], level, x_scale, slant, y_scale, tip, 1.0 / x_scale
 
 
 @kernel
@@ -92,7 +94,7 @@ def tabulate(
 def footprint(table: np.ndarray, splat: int, left: int, top: int) -> Footprint:
     row = table[np.uint32(splat)]
     return Footprint(
-        row[0] - np.float32(left), row[1] - np.float32(top), row[2], row[3], row[4], row[5], row[6]
+        row[0] - np.float32(left), row[1] - np.float32(top), row[2], row[3], row[4], row[5], row[6], row[7]
     )
 
 
@@ -103,28 +105,21 @@ def tile_corner(tile: int, across: int, down: int) -> tuple[int, int, int]:
 
 
 @inline
-def block_corner(block: int) -> tuple[int, int]:
-    return block % BLOCKS_ACROSS * BLOCK, block // BLOCKS_ACROSS * BLOCK
-
-
-@inline
 def pop_block(blocks: np.uint64) -> tuple[np.int64, np.uint64]:
     """The lowest block in a set of bits, and the set without it."""
     return np.int64(trailing_zeros(blocks)), blocks & (blocks - np.uint64(1))
 
 
 @inline
-def offsets(f: Footprint, block: int) -> tuple[Lanes, Lanes]:
-    """From the splat's centre to the centres of a block's pixels: dx + shear * dy, and dy."""
-    at = np.uint32(block)
-    dx, dy = (load(_LANE_X, 0) - f.x) + _BLOCK_X[at], (load(_LANE_Y, 0) - f.y) + _BLOCK_Y[at]
-    return fma(dy, f.shear, dx), dy
+def _centres(block: int) -> tuple[Lanes, Lanes]:
+    return load(_PIXEL_X, block % BLOCKS_ACROSS * LANES), load(_PIXEL_Y, block // BLOCKS_ACROSS * LANES)
 
 
 @inline
 def inside(block: int, columns: int, rows: int) -> Mask:
     """The pixels of a block that lie in the first `columns` and `rows` of the tile."""
-    return (load(_LANE_X, 0) + _BLOCK_X[block] < columns) & (load(_LANE_Y, 0) + _BLOCK_Y[block] < rows)
+    x, y = _centres(block)
+    return (x < columns) & (y < rows)
 
 
 @inline
@@ -135,35 +130,61 @@ def blocks_reached(f: Footprint) -> np.uint64:
     tip. Lanes 0 to 7 find that end on the right of the eight rows, and lanes 8 to 15 on the left.
     """
     side, room = load(_SIDE, 0), f.level - np.float32(_CULL_LEVEL)
-    top = load(_ROW_Y, 0) - f.y
-    bottom = top + (BLOCK - 1)
-    nearest, dy = clamp(spread(0.0), top, bottom), clamp(side * f.tip, top, bottom)
-    half_width = sqrt(maximum(fma(dy * -f.rest, dy, room), 0.0) / f.steep)
-    end = fma(side, half_width, fma(dy, -f.shear, f.x))
+    top = (load(_ROW_Y, 0) - f.y) * f.y_scale
+    bottom = fma(BLOCK - 1, f.y_scale, top)
+    nearest, v = clamp(spread(0.0), top, bottom), clamp(side * f.tip, top, bottom)
+    end = fma(fma(side, sqrt(maximum(fma(-v, v, room), 0.0)), v * -f.slant), f.width, f.x)
     # Blocks whose first pixel lies before the right end, and blocks whose last one lies before the left end.
     before = clamp(ceil(fma(end, 1 / BLOCK, load(_EDGE, 0))), spread(0.0), spread(BLOCKS_ACROSS))
-    before = select(fma(nearest * -f.rest, nearest, room) >= 0.0, before, 0.0)
+    before = select(nearest * nearest <= room, before, 0.0)
     up_to_right, left_of = low_bits(before)
     return up_to_right & ~left_of
 
 
 @inline
-def alphas_on(f: Footprint, blocks: np.uint64, alphas: Any) -> None:
-    """Store a splat's alpha on the pixels of each of `blocks`, zero below the cut, at that block's place."""
-    while blocks:
-        block, blocks = pop_block(blocks)
-        u, dy = offsets(f, block)
-        exponent = fma(u * -f.steep, u, fma(dy * -f.rest, dy, f.level))
-        store(alphas, block * LANES, select(exponent >= _MIN_LEVEL, minimum(exp2(exponent), MAX_ALPHA), 0.0))
+def may_clamp(f: Footprint) -> bool:
+    return f.level > np.float32(_CLAMP_LEVEL)
 
 
 @inline
-def composite(alpha: Lanes, transmittance: Lanes) -> tuple[Lanes, Lanes]:
-    """Put a splat behind a block's pixels: its blend weight, and the new transmittance.
+def _exponent(f: Footprint, block: int, offsets: Any, at: int) -> Lanes:
+    x, y = _centres(block)
+    v = fma(y, f.y_scale, -f.y * f.y_scale)
+    u = fma(v, f.slant, fma(x, f.x_scale, -f.x * f.x_scale))
+    if offsets is not None:
+        store(offsets, at, u)
+        store(offsets, TILE_PIXELS + at, v)
+    return fma(-u, u, fma(-v, v, f.level))
 
-    A pixel that has finished holds its transmittance negated, and takes no more weight. Forward and
-    backward both call this, so they agree on every cut.
+
+@inline
+def _alpha(exponent: Lanes) -> Lanes:
+    return select(exponent >= _MIN_LEVEL, exp2(exponent), 0.0)
+
+
+@inline
+def alphas_on(f: Footprint, blocks: np.uint64, alphas: Any, offsets: Any) -> int:
+    """Store a splat's alpha, zero below the cut, on one of `blocks` after another. Returns how many values.
+
+    There must be a block. `offsets` is None, or gets u in the same way, and v a tile's pixels further on.
+    """
+    block, blocks = pop_block(blocks)
+    exponent, end = _exponent(f, block, offsets, 0), LANES
+    while blocks:  # an exponent is found a round early, which shortens the chain of steps that wait
+        block, blocks = pop_block(blocks)
+        store(alphas, end - LANES, _alpha(exponent))
+        exponent, end = _exponent(f, block, offsets, end), end + LANES
+    store(alphas, end - LANES, _alpha(exponent))
+    for at in range(0, end if may_clamp(f) else 0, LANES):
+        store(alphas, at, minimum(load(alphas, at), MAX_ALPHA))
+    return end
+
+
+@inline
+def passing(alpha: Lanes, transmittance: Lanes) -> tuple[Lanes, Mask]:
+    """The transmittance behind a splat, and the pixels that take the splat and do not finish before it.
+
+    Forward and backward both call this, so they agree on every cut.
     """
     behind = fma(-alpha, transmittance, transmittance)
-    open_ = behind > MIN_TRANSMITTANCE
-    return select(open_, alpha * transmittance, 0.0), select(open_, behind, -abs(transmittance))
+    return behind, behind > MIN_TRANSMITTANCE

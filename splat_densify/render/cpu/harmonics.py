@@ -32,8 +32,8 @@ from splat_densify.kernels.simd import (
     select,
     spread,
     sqrt,
-    totals,
 )
+from splat_densify.kernels.tally import totals
 from splat_densify.render.basis import Y1, Y20, Y21, Y22, Y30, Y31, Y32, Y33
 from splat_densify.render.cpu.groups import groups, task_count
 from splat_densify.render.cpu.vectors import Vector, add, dot, times, where

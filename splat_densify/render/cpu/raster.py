@@ -44,8 +44,10 @@ class Raster:
         parallel(blend, len(tiles.order), tiles, self._blending, _wide(colors), pictures)
         return pictures
 
-    def backward(self, d_images: np.ndarray, d_others: np.ndarray, d_alphas: np.ndarray | None) -> Sums:
-        return self._backward(self._blending, d_images, d_others, d_alphas)
+    def backward(
+        self, d_images: np.ndarray, d_others: np.ndarray, d_alphas: np.ndarray | None, absgrad: bool
+    ) -> Sums:
+        return self._backward(self._blending, d_images, d_others, d_alphas, absgrad)
 
     def collect(self, sums: Sums, opacities: np.ndarray, channels: int) -> Gradients:
         count = len(opacities)
@@ -62,11 +64,16 @@ class Raster:
             colors=np.zeros((count, channels), np.float32),
             states=np.zeros((len(self._tiles.order), channels + 1, TILE_PIXELS), np.float32),
         )
-        sums = self._backward(black, *split_channels(maps), None)
+        sums = self._backward(black, *split_channels(maps), None, absgrad=False)
         return self.collect(sums, np.zeros(count, np.float32), maps.shape[-1]).colors
 
     def _backward(
-        self, blending: Blending, d_images: np.ndarray, d_others: np.ndarray, d_alphas: np.ndarray | None
+        self,
+        blending: Blending,
+        d_images: np.ndarray,
+        d_others: np.ndarray,
+        d_alphas: np.ndarray | None,
+        absgrad: bool,
     ) -> Sums:
         tiles, channels, slots, new = self._tiles, blending.colors.shape[1], len(blending.reached), self._new
         d_pictures = Pictures(
@@ -75,6 +82,6 @@ class Raster:
         width = -(-(COLOR + channels) // LANES) * LANES
         sums = Sums(new(slots, width), new(slots, dtype=np.uint8), tiles.firsts)
         workspace = new(thread_count(), channels + 1 + channels * LANES // TILE_PIXELS, TILE_PIXELS)
-        inputs = tiles, blending, _wide(blending.colors), d_pictures
+        inputs = tiles, blending, _wide(blending.colors), d_pictures, absgrad
         parallel(blend_backward, len(tiles.order), *inputs, sums, np.zeros(1, np.int64), workspace)
         return sums

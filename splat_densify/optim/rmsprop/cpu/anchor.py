@@ -13,7 +13,8 @@ from splat_densify.kernels.memory import (
     store_first,
     store_some,
 )
-from splat_densify.kernels.simd import LANES, Lanes, bits, clamp, lane, spread, sqrt, totals
+from splat_densify.kernels.simd import LANES, Lanes, bits, clamp, lane, spread, sqrt
+from splat_densify.kernels.tally import totals
 from splat_densify.kernels.threads import parallel
 from splat_densify.optim.rmsprop.anchor import STEEPEST, TINY, Anchor, is_plain
 from splat_densify.optim.rmsprop.cpu.plain import boost_table
