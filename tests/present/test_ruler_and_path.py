@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from splat_densify.data.run_cameras import write_cameras
 from splat_densify.data.splats.ply import write_ply
+from splat_densify.data.splats.reading import read_splats
 from splat_densify.present.path_tool import between
 from splat_densify.present.ruler import metres, surface_point
 from splat_densify.present.viewer import Viewer
@@ -85,7 +86,7 @@ def test_lengths_are_read_as_people_type_them():
     assert not any(map(metres, ["", "0", "-1", "1,500", "1,500 mm", "nan", "2 furlongs", "9" * 400]))
 
 
-def test_the_ruler_passes_what_is_cropped_away_and_its_flag_is_suggested(view):
+def test_the_ruler_passes_what_is_cropped_away_and_its_command_gives_metres(view, cli):
     def use(viewer, crop, ruler, _):
         def click(eye, point):
             eye, point = to_viewer(np.array([eye, point]), viewer._framing)
@@ -103,7 +104,10 @@ def test_the_ruler_passes_what_is_cropped_away_and_its_flag_is_suggested(view):
         assert not ruler.flag
         click(2 * POINTS[1] - POINTS[0], POINTS[0])  # through the green ball
 
-    assert view(use).endswith("--level --crop=-9,-0.3,-9,9,9,9 --scale=0.25\n")
+    words = shlex.split(view(use).splitlines()[-1])
+    assert cli(*words[words.index("export") :])[0] == 0
+    red, blue = read_splats(Path("cropped.spz")).means
+    assert np.linalg.norm(red - blue) == pytest.approx(0.5, abs=1e-4)
 
 
 def test_a_path_meets_each_key_and_swings_around_its_subject():
