@@ -21,7 +21,9 @@ def unpacked(info, count):
         return values.new_zeros(count, *values.shape[1:]).index_copy_(0, info["gaussian_ids"], values)[None]
 
     centres = spread(info["means2d"].detach())
-    centres.grad, centres.absgrad = spread(info["means2d"].grad), spread(info["means2d"].absgrad)
+    centres.grad = spread(info["means2d"].grad)
+    if hasattr(info["means2d"], "absgrad"):
+        centres.absgrad = spread(info["means2d"].absgrad)
     return info | {"means2d": centres, "radii": spread(info["radii"]), "gaussian_ids": None}
 
 
