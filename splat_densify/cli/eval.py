@@ -109,7 +109,8 @@ def score_file(
     splats = placed(splats, dataset)
     box = like.config.get("focus") if like and options.importance is None else None
     box = box if focus is None else focus_box(focus, dataset)
-    trained_on = DepthUse(**like.config.get("depth_maps", {})).scored_folder(dataset) if like else None
+    used = like.config.get("depth_maps", {}) if like else {}
+    trained_on = DepthUse(used.get("kind"), used.get("folder")).scored_folder(dataset)
     measured = measured_maps(dataset, depth or trained_on, needed=depth is not None)
     writer = None if save_renders is None else RenderWriter(save_renders, dataset)
     if mismatch := frame_mismatch(splats, dataset):

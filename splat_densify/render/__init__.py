@@ -1,6 +1,6 @@
 """Rendering on any device, and the image losses."""
 
-from splat_densify.render.depth_losses import depth_loss, relative_depth_loss
+from splat_densify.render.depth_losses import depth_loss
 from splat_densify.render.losses import photometric_loss, psnr, ssim
 from splat_densify.render.rasterize import blend_weights, rasterization
 
@@ -10,6 +10,5 @@ __all__ = [
     "photometric_loss",
     "psnr",
     "rasterization",
-    "relative_depth_loss",
     "ssim",
 ]

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from splat_densify.data.dataset import Dataset
-from splat_densify.data.depth import DepthMaps, Misfit, check_relative, find_maps, fit_unit
+from splat_densify.data.depth import DepthMaps, Line, Misfit, find_maps, fit_relative, fit_unit
 from splat_densify.data.wording import counted, explaining_os_errors, some_of
 from splat_densify.errors import InputError
 from splat_densify.train.frame import frame_of
@@ -28,9 +28,9 @@ class DepthUse:
     folder: str | None = None  # of `--depth`, relative to the dataset if it lies inside
     scale: float = 1.0
     along_rays: bool = False
-    inverse: bool = False  # relative maps whose values fall with depth
+    lines: dict[str, list[Any]] = field(default_factory=dict)  # of relative maps, by the photos' names
     left_out: tuple[str, ...] = ()  # the photos whose maps are not used
-    fills_start: bool = False  # whether they measure most of the photos, so that stereo has little to add
+    fills_start: bool = False  # whether most photos have one, so that stereo has little to add
     checksum: int = 0
     note: str = ""
 
@@ -40,7 +40,8 @@ class DepthUse:
             return DepthMaps({})
         used = [index for index in dataset.train if dataset.cameras[index].name not in self.left_out]
         found = find_maps(dataset, None if self.folder is None else dataset.root / self.folder)
-        return replace(found.only(used), scale=self.scale, along_rays=self.along_rays)
+        lines = {i: Line(*self.lines[name]) for i in used if (name := dataset.cameras[i].name) in self.lines}
+        return replace(found.only(used), scale=self.scale, along_rays=self.along_rays, lines=lines)
 
     def scored_folder(self, dataset: Dataset) -> Path | None:
         """Where the maps to score the run by are, unless they are the dataset's own."""
@@ -88,8 +89,7 @@ def _fitted(dataset: Dataset, maps: DepthMaps, kind: str | None, device: torch.d
     if kind != "relative":
         try:
             kept = fit_unit(dataset, maps)
-            most = 2 * len(kept.files) > len(dataset.train)
-            use = DepthUse("metric", scale=kept.scale, along_rays=kept.along_rays, fills_start=most)
+            use = DepthUse("metric", scale=kept.scale, along_rays=kept.along_rays)
             why = "" if kept.scale == 1 else f" A metre in them is {kept.scale:.4g} of the dataset's units."
             why += " They hold distances from the camera." * kept.along_rays
         except Misfit as error:
@@ -97,13 +97,15 @@ def _fitted(dataset: Dataset, maps: DepthMaps, kind: str | None, device: torch.d
                 raise InputError(f"{error} If they are a network's, give --depth-kind relative.") from None
             why = f" {error} So each gets its own scale and shift."
     if use is None:
-        kept, inverse = check_relative(dataset, maps, _points(dataset, device))
-        use = DepthUse("relative", inverse=inverse)
+        kept = fit_relative(dataset, maps, _points(dataset, device))
+        use = DepthUse(
+            "relative", lines={dataset.cameras[i].name: list(line) for i, line in kept.lines.items()}
+        )
     names = tuple(dataset.cameras[index].name for index in maps.files if index not in kept.files)
     note = f"Training on {counted(len(kept.files), f'{use.kind} depth map')}; --depth off prevents it.{why}"
     if names:
-        note += f" Left out as unreadable, empty or unlike their photos: the maps of {some_of(names)}."
-    return replace(use, left_out=names, note=note)
+        note += f" Left out as unreadable, empty or not borne out by the scene: the maps of {some_of(names)}."
+    return replace(use, left_out=names, fills_start=2 * len(kept.files) > len(dataset.train), note=note)
 
 
 def _points(dataset: Dataset, device: torch.device) -> np.ndarray:

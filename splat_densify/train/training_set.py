@@ -36,7 +36,7 @@ class TrainingSet:
         dataset: From `load_dataset`.
         device: Where the tensors go.
         seed: Decides the start and the order of the photos.
-        depth: As `train --depth`. Maps that are measurements join the start, and become each view's `depth`.
+        depth: As `train --depth`. The maps' points join the start, and each view has its map as `depth`.
     """
 
     def __init__(
@@ -47,8 +47,8 @@ class TrainingSet:
         self.dataset, self.seed = dataset, seed
         self.device = torch.empty(0, device=device).device  # "cuda" becomes "cuda:0"
         self.frame = frame_of(dataset)
-        self._depth = choose_depth(str(depth), None if depth == "auto" else "metric", dataset, self.device)
-        self._maps = self._depth.maps(dataset) if self._depth.kind == "metric" else None
+        self._depth = choose_depth(str(depth), None, dataset, self.device)
+        self._maps = self._depth.maps(dataset)
         self._views = ViewFeed(dataset, self.frame, seed, self.device, spread=True, maps=self._maps)
 
     @property

@@ -1,8 +1,9 @@
 """The depth maps of a dataset's views, through the same undistortion as their photos."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,20 @@ from splat_densify.errors import InputError
 _TURNS = {5: (1, 1), 6: (1, -1), 7: (-1, -1), 8: (-1, 1)}  # by EXIF orientation: the steps after transposing
 
 
+class Line(NamedTuple):
+    """`scale * value + shift` is a relative map's depth, or one over that. Beyond `far` it is unknown."""
+
+    scale: float
+    shift: float
+    inverse: bool
+    far: float
+
+    def depth(self, values: np.ndarray) -> np.ndarray:
+        fitted = self.scale * values + self.shift
+        depth = 1 / fitted.clip(min=0.5 / self.far) if self.inverse else fitted
+        return depth * ((values > 0) & (depth > 0) & (depth < self.far))
+
+
 @dataclass(frozen=True)
 class DepthMaps:
     """Files by the index of their view, and how to turn their values into depth along the camera's axis."""
@@ -24,6 +39,7 @@ class DepthMaps:
     files: Mapping[int, DepthMap]
     scale: float = 1.0  # the dataset's units in a metre of the maps
     along_rays: bool = False  # they hold the distance from the camera, as a panorama's always does
+    lines: Mapping[int, Line] = field(default_factory=dict)  # of relative maps, by the same index
 
     def only(self, indices: Collection[int]) -> "DepthMaps":
         return replace(self, files={index: self.files[index] for index in indices if index in self.files})
@@ -42,6 +58,8 @@ class DepthMaps:
         ]
         if (covered := coverage(view.lens, (camera.width, camera.height))) is not None:
             depth *= covered
+        if index in self.lines:
+            depth = self.lines[index].depth(depth)
         if self.along_rays or isinstance(view, PanoramaView):
             depth /= np.sqrt(x * x + y * y + 1)
         return depth * np.float32(self.scale)

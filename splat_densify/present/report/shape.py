@@ -12,6 +12,7 @@ from splat_densify.present.report.rows import heads, row
 from splat_densify.present.report.sides import Sides
 
 _ERRORS = Scale("inferno", 0, 20)  # per cent
+_UPWARDS = 15  # degrees
 
 
 def section(run: Run) -> Iterator[Markup]:
@@ -25,15 +26,22 @@ def section(run: Run) -> Iterator[Markup]:
 
 
 def _advice(sides: Sides) -> Iterator[Markup]:
-    if not (gaps := sides.gaps()):
+    if gaps := sides.gaps():
+        yield tag(
+            "p", "No photo looks from the orange parts, so views from there may show holes and floaters:"
+        )
+        yield tag("ul", *(tag("li", gap) for gap in gaps))
+        yield tag(
+            "p",
+            "If you want such views, walk there from the photos that you have, and take one about every 15 "
+            "degrees. Then prepare the old and the new photos together.",
+        )
+    else:
         yield tag("p", "There are photos from every side, both at eye level and from higher up.")
-        return
-    yield tag("p", "No photo looks from the orange parts, so views from there may show holes and floaters:")
-    yield tag("ul", *(tag("li", gap) for gap in gaps))
+    if sides.elevations.min() > -_UPWARDS:
+        yield tag("p", "No photo looks upwards. Add some if you want a ceiling or the undersides of things.")
     yield tag(
-        "p",
-        "If you want such views, walk there from the photos that you have, and take one about every 15 "
-        "degrees. Then prepare the old and the new photos together.",
+        "p", "This goes by the cameras' directions. In a room or a street, each part needs its own sides."
     )
 
 

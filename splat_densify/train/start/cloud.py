@@ -45,12 +45,12 @@ def start_parameters(
     frame: Frame,
     settings: StartSettings,
     seeds: Seeds | None = None,
-    measured: DepthMaps | None = None,
+    maps: DepthMaps | None = None,
 ) -> dict[str, torch.Tensor]:
     """Round Gaussians on the dataset's points, under gsplat's names, in local coordinates.
 
     A cloud is thinned to its share of the budget, so that there is room to grow. `seeds` join it, and so do
-    points of `measured` depth maps. With fewer than `FEWEST_POINTS` points in all, it is filled up with
+    points of the depth `maps`. With fewer than `FEWEST_POINTS` points in all, it is filled up with
     random ones inside the cameras' view. With `--init`, they are that file's Gaussians instead.
     """
     if settings.init is not None:
@@ -61,8 +61,8 @@ def start_parameters(
     cameras = KDTree(frame.to_local(np.array([camera.center for camera in dataset.cameras])))
 
     points, colors = frame.to_local(dataset.points), dataset.colors
-    if measured is not None and measured.files:
-        seeds = with_depth_seeds(seeds, dataset, frame, measured, wanted, settings.seed)
+    if maps is not None and maps.files:
+        seeds = with_depth_seeds(seeds, dataset, frame, maps, wanted, settings.seed)
     if seeds is not None:
         points, colors = np.vstack([points, seeds.points.numpy()]), np.vstack([colors, seeds.colors.numpy()])
     chosen = np.flatnonzero(cameras.query(points, distance_upper_bound=_FARTHEST)[0] < _FARTHEST)

@@ -1,4 +1,4 @@
-"""Start points from measured depth maps."""
+"""Start points from depth maps."""
 
 import numpy as np
 import torch

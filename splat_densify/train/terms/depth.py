@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from splat_densify.render import depth_loss, relative_depth_loss
-from splat_densify.train.depth_use import DepthUse
+from splat_densify.render import depth_loss
 from splat_densify.train.evaluation.solidity import EVERY, DepthTerm
 from splat_densify.train.terms.term import Sample, Term
 
@@ -29,7 +28,7 @@ class DepthMapTerm(Term):
     """The difference from the photo's depth map, if it has one."""
 
     weight: float
-    use: DepthUse
+    use: object = None
 
     def needs_depth(self, update: int) -> bool:
         return True
@@ -37,7 +36,4 @@ class DepthMapTerm(Term):
     def __call__(self, sample: Sample) -> Tensor | None:
         if sample.depth is None or sample.view.depth is None:
             return None
-        pictures = sample.depth, sample.alpha, sample.view.depth
-        if self.use.kind == "metric":
-            return self.weight * depth_loss(*pictures)
-        return self.weight * relative_depth_loss(*pictures, self.use.inverse)
+        return self.weight * depth_loss(sample.depth, sample.alpha, sample.view.depth)
