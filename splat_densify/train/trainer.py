@@ -103,8 +103,7 @@ class Trainer:
             search = self.dataset, self.frame, count, self.settings.seed, self.device, self._on_stereo
             seeds = self.ranks.from_first(lambda: find_seeds(*search))
             self.stereo_seconds = time.perf_counter() - began
-        measured = self._maps if self.settings.depth_use.kind == "metric" else None
-        return start_parameters(self.dataset, self.frame, self.settings, seeds, measured)
+        return start_parameters(self.dataset, self.frame, self.settings, seeds, self._maps)
 
     def build_densifier(self) -> Densifier:
         kind = _DENSIFIERS[self.settings.strategy]

@@ -34,8 +34,8 @@ class Tuning(MethodTuning):
     depth_weight: float = 0.1
     empty_weight: float = 0.02
     # The weights of the two kinds of depth maps.
-    metric_depth_weight: float = 0.7
-    relative_depth_weight: float = 0.3
+    metric_depth_weight: float = 1.5
+    relative_depth_weight: float = 0.5
     opacity_penalty: float = 0.0
     scale_penalty: float = 0.0
     # Whether a pass over the photos alternates between unlike cameras; see `order.py`.

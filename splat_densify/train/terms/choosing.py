@@ -27,5 +27,5 @@ def loss_terms(
         terms.append(SolidSurfaces(tuning.depth_weight, DepthTerm(dataset, frame, device)))
     if depth.kind is not None:
         weight = tuning.metric_depth_weight if depth.kind == "metric" else tuning.relative_depth_weight
-        terms.append(DepthMapTerm(weight, depth))
+        terms.append(DepthMapTerm(weight))
     return terms
