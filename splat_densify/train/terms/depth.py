@@ -28,7 +28,6 @@ class DepthMapTerm(Term):
     """The difference from the photo's depth map, if it has one."""
 
     weight: float
-    use: object = None
 
     def needs_depth(self, update: int) -> bool:
         return True
