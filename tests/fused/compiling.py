@@ -32,9 +32,7 @@ def compiled_for(architecture: int | str) -> Iterator[list[Any]]:
         patch.object(
             triton.JITFunction, "run", lambda *a, **k: kernels.append(run(*a, **k | {"warmup": True}))
         ),
-        patch.object(
-            torch.Tensor, "new_empty", torch.Tensor.new_zeros
-        ),  # or tile lists would have any length
+        patch.object(torch.Tensor, "new_empty", torch.Tensor.new_ones),  # or tile lists would have any length
     ):
         yield kernels
 

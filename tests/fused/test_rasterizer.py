@@ -173,6 +173,16 @@ def test_it_draws_in_training_what_the_cpu_does(triton_device, case, shot):
     compare_drawers(load(draw_in_view.triton), triton_device, *case, hide_a_warp, **shot)
 
 
+def test_a_second_backward_pass_adds_as_much_again(triton_device):
+    model = in_view.trial_model(triton_device, 12)
+    model.seen.zero_()
+    loss = load(draw_in_view.triton)(model, in_view.trial_shot(triton_device)).image.sum()
+    loss.backward(retain_graph=True)
+    once = [values[model.seen > 0] for values in model.grads.values()]
+    loss.backward()
+    assert largest_gap([values[model.seen == 2] / 2 for values in model.grads.values()], once) < 1e-5
+
+
 @pytest.mark.parametrize("room", [0, 7, 500])
 def test_a_wrong_guess_of_the_entries_changes_nothing(triton_device, room):
     class Guess:
@@ -217,4 +227,4 @@ def test_the_demo_trains_without_gsplats_kernels(triton_device, tmp_path):
     assert "plain torch" not in done.stderr + done.stdout
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert (metrics["rasterizer"], metrics["steps"]) == ("triton", 12)
-    print(metrics, (tmp_path / "run/log.jsonl").read_text())
+    assert metrics["fit"] > 1  # dB above a plain picture
