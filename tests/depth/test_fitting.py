@@ -47,9 +47,11 @@ def test_a_line_is_found_among_hidden_points(inverse):
     values = 30 * (1 / depths if inverse else depths) + 7
     line = fit_line(values, depths * np.tile([1, 1.4, 2, 1, 3], 20), inverse)
     np.testing.assert_allclose(line.depth(values), depths, rtol=1e-6)
+    assert not line.depth(np.array([0, 2 * values.max()])).any()
     assert fit_line(np.ones(100), depths, inverse) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [as_a_network(), np.sqrt])
 def test_maps_that_are_no_measurements_get_a_scale_and_shift_each(demo, maps, change):
     folder = maps(change)
@@ -63,6 +65,7 @@ def test_maps_that_are_no_measurements_get_a_scale_and_shift_each(demo, maps, ch
         use_of(demo, folder, "metric")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "cause"),
     [

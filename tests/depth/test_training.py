@@ -17,6 +17,8 @@ from splat_densify.train.run import train
 from tests.depth.variants import as_a_network, with_maps, write_maps
 from tests.train.runs import finish, resume, run, run_until, trainer_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def scanned(demo, tmp_path_factory):
@@ -48,7 +50,6 @@ def test_a_host_gets_each_views_map_and_a_start_on_the_surfaces(scanned):
     assert (ratios < 0.9).float().mean() < 0.02 and ((ratios - 1).abs() < 0.05).float().mean() > 0.4
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "other"), [("metric", "relative"), ("relative", "metric")])
 def test_a_run_resumes_exactly_and_only_with_its_own_maps(demo, tmp_path, kind, other):
     maps = write_maps(demo.root / EXACT_DEPTH, tmp_path / "maps")
@@ -68,7 +69,6 @@ def test_a_run_resumes_exactly_and_only_with_its_own_maps(demo, tmp_path, kind, 
     assert ("depth_error" in whole.metrics) == (kind == "metric")
 
 
-@pytest.mark.slow
 def test_eval_and_the_report_repeat_a_runs_scores_and_name_no_folder(cli, demo, tmp_path):
     maps = write_maps(demo.root / EXACT_DEPTH, tmp_path / "maps")
     out = tmp_path / "run"
@@ -80,7 +80,6 @@ def test_eval_and_the_report_repeat_a_runs_scores_and_name_no_folder(cli, demo, 
     assert str(tmp_path) not in report and "../maps" in report
 
 
-@pytest.mark.slow
 def test_a_model_from_photos_alone_is_scored_whatever_the_maps_unit(cli, demo, scanned, tmp_path):
     out = run(demo.root, tmp_path / "run")[-1].out
     assert "depth" not in cli("eval", out)[1]
@@ -92,8 +91,7 @@ def test_a_model_from_photos_alone_is_scored_whatever_the_maps_unit(cli, demo, s
     assert status == 0 and "depth" not in said and "The shape is not scored" in warned
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("kind", "most"), [("metric", 0.055), ("relative", 0.09)])
+@pytest.mark.parametrize(("kind", "most"), [("metric", 0.04), ("relative", 0.075)])
 def test_maps_bring_a_room_into_shape(scenes, tmp_path, kind, most):
     """From photos alone, such a run is off by over 0.1. `-s` shows the figures."""
     room, depth = scenes / "room", "auto"

@@ -19,17 +19,19 @@ _TURNS = {5: (1, 1), 6: (1, -1), 7: (-1, -1), 8: (-1, 1)}  # by EXIF orientation
 
 
 class Line(NamedTuple):
-    """`scale * value + shift` is a relative map's depth, or one over that. Beyond `far` it is unknown."""
+    """`scale * value + shift` is a relative map's depth, or one over that. It holds from `low` to `high`."""
 
     scale: float
     shift: float
     inverse: bool
-    far: float
+    low: float
+    high: float
 
     def depth(self, values: np.ndarray) -> np.ndarray:
+        """0 at other values, such as those of a background in which no point lies."""
         fitted = self.scale * values + self.shift
-        depth = 1 / fitted.clip(min=0.5 / self.far) if self.inverse else fitted
-        return depth * ((values > 0) & (depth > 0) & (depth < self.far))
+        known = (values > self.low) & (values < self.high) & (fitted > 0)
+        return known * np.where(known, fitted, 1) ** (-1 if self.inverse else 1)
 
 
 @dataclass(frozen=True)

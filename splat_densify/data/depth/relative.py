@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from splat_densify.data.dataset import Dataset
+from splat_densify.data.dataset import Camera, Dataset
 from splat_densify.data.depth.fitting import FEWEST_PROBES, SIZE, landing, read_all
 from splat_densify.data.depth.maps import DepthMaps, Line
 from splat_densify.errors import InputError
 
 _LEAST_CORRELATION = 0.25
-_TRIES, _MOST_PROBES = 300, 600
+_TRIES = 300
+_CELL = 4  # pixels
 _TOLERANCE = 0.06  # about the share by which such a map is bent
-_BEYOND = 2.0  # A line is trusted up to this many times the depth of its farthest point.
+_BEYOND = 0.3  # A line is trusted this far past the values of its points, as a share of their range.
 
 _Sighting = tuple[np.ndarray, ...]  # the rows, columns and depths of the points in a photo's view
 
@@ -22,9 +23,7 @@ def fit_relative(dataset: Dataset, maps: DepthMaps, points: np.ndarray) -> Depth
     dataset = dataset.with_max_size(SIZE)
     stored, sightings = read_all(dataset, maps), {}
     for index in stored:
-        camera = dataset.cameras[index]
-        _, *seen = landing(camera, camera.world_to_camera[:3, :3] @ (points - camera.center).T)
-        sightings[index] = tuple(values[:: len(values) // _MOST_PROBES + 1] for values in seen)
+        sightings[index] = _foremost(dataset.cameras[index], points)
     inverse, lines = _falls_with_depth(list(stored.values()), list(sightings.values())), {}
     for index, (row, column, depths) in sightings.items():
         if line := fit_line(stored[index][row, column], depths, inverse):
@@ -56,7 +55,17 @@ def fit_line(values: np.ndarray, depths: np.ndarray, inverse: bool) -> Line | No
         return None
     weights = np.exp(-((errors[near] / 1.5) ** 2)) / targets[near]
     scale, shift = np.polyfit(values[near], targets[near], 1, w=weights).tolist()
-    return Line(scale, shift, inverse, _BEYOND * float(depths[near].max())) if scale > 0 else None
+    low, high = np.quantile(values[near], (0.03, 0.97)).tolist()
+    margin = _BEYOND * (high - low)
+    return Line(scale, shift, inverse, max(low - margin, 0.0), high + margin) if scale > 0 else None
+
+
+def _foremost(camera: Camera, points: np.ndarray) -> _Sighting:
+    """The nearest point in each cell of the picture, so that few are hidden."""
+    _, row, column, depths = landing(camera, camera.world_to_camera[:3, :3] @ (points - camera.center).T)
+    order = depths.argsort()
+    kept = order[np.unique((row // _CELL * camera.width + column // _CELL)[order], return_index=True)[1]]
+    return row[kept], column[kept], depths[kept]
 
 
 def _falls_with_depth(stored: list[np.ndarray], sightings: list[_Sighting]) -> bool:
@@ -64,7 +73,7 @@ def _falls_with_depth(stored: list[np.ndarray], sightings: list[_Sighting]) -> b
 
     Floors and skies make any two photos' maps alike, so each must also do better than those of other photos.
     """
-    shifts = 0, 1, -1, len(stored) // 3, -(len(stored) // 3)
+    shifts = 0, len(stored) // 3, -(len(stored) // 3), 1, -1, 2, -2, 4, -4
     table = np.full((len(stored), len(shifts)), np.nan)
     for own, (row, column, depths) in enumerate(sightings):
         for place, shift in enumerate(shifts):
@@ -74,7 +83,7 @@ def _falls_with_depth(stored: list[np.ndarray], sightings: list[_Sighting]) -> b
         raise InputError("The photos match in too few places to fit the depth maps to them.")
     usual = float(np.median(table[:, 0]))
     beaten = (usual * table[:, 1:] > usual * table[:, :1]).mean(0)
-    if abs(usual) < _LEAST_CORRELATION or beaten[:2].max() > 0.6 or beaten[2:].mean() > 0.3:
+    if abs(usual) < _LEAST_CORRELATION or beaten.max() > 0.6 or beaten[:2].mean() > 0.3:
         raise InputError(
             "The depth maps do not show what their photos show, under any scale and shift. They may be those "
             "of other photos, or misnumbered, cropped or turned."
