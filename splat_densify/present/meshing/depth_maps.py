@@ -1,0 +1,49 @@
+"""What each camera sees of the surface that is to be meshed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from splat_densify.data.dataset import Camera
+from splat_densify.data.splats import Splats
+from splat_densify.render.geometry import opaque_depth, unproject
+from splat_densify.train.frame import Frame
+from splat_densify.train.model import draw, from_splats
+from splat_densify.train.views import View
+
+_LONGER_SIDE = 640  # pixels, at most
+
+
+@dataclass(frozen=True)
+class DepthMap:
+    """In the local frame, on the host."""
+
+    K: np.ndarray
+    viewmat: np.ndarray
+    depth: np.ndarray  # [H, W], 0 where the ray meets nothing
+    colors: np.ndarray  # uint8 [H, W, 3]
+
+    def points(self) -> np.ndarray:
+        """[H, W, 3]."""
+        return unproject(*map(torch.from_numpy, (self.depth, self.K, self.viewmat))).numpy()
+
+    @property
+    def eye(self) -> np.ndarray:
+        return -self.viewmat[:3, 3] @ self.viewmat[:3, :3]
+
+
+def depth_maps(
+    splats: Splats, cameras: Sequence[Camera], frame: Frame, device: torch.device
+) -> Iterator[DepthMap]:
+    gaussians = from_splats(splats, frame, device)
+    for camera in cameras:
+        zoom = min(_LONGER_SIDE / max(camera.width, camera.height), 1)
+        no_photo = torch.empty(max(round(zoom * camera.height), 1), max(round(zoom * camera.width), 1), 0)
+        K, viewmat = (m.astype(np.float32) for m in (camera.K * [[zoom], [zoom], [1]], frame.viewmat(camera)))
+        view = View(torch.tensor(viewmat[None]), torch.tensor(K[None]), no_photo, None, None, None).to(device)
+        image, alpha, info = draw(gaussians, view, antialiased=splats.antialiased)
+        depth = opaque_depth(gaussians, info, view.K[0], view.viewmat[0])
+        colors = (255 * image / alpha[0].clamp(min=1e-6)).clamp(0, 255).round().byte()
+        yield DepthMap(K, viewmat, depth.cpu().numpy(), colors.cpu().numpy())
