@@ -22,6 +22,7 @@ PARTS = {
     "lens": ("data.lens", "the same on stretched and off-centre copies of the scenes"),
     "panoramas": ("data.panoramas", "the poses that `prepare` finds on a ray-traced 360-degree walk"),
     "reading": ("data.reading", "the time to read a dataset"),
+    "mesh": ("data.mesh", "how near `mesh` comes to the true surface, and its time and memory"),
     "formats": ("data.formats", "the size and quality of each export format"),
 }
 

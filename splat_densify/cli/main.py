@@ -29,6 +29,7 @@ COMMANDS = {
     "view": "Orbit a splat file in the browser.",
     "render": "Film a splat file along its cameras, or in an orbit.",
     "export": "Convert a splat file to a compact format or a web page; crop, level and clean it.",
+    "mesh": "Make a coloured triangle mesh of a splat file's surface.",
     "inspect": "Show what a dataset holds, what would be used and what looks wrong.",
     "doctor": "Check this machine for CUDA and say what is missing.",
 }
