@@ -1,4 +1,4 @@
-"""Finding floaters and fog: Gaussians that the cameras saw through, and that the photos can do without."""
+"""Finding floaters and fog: what the cameras saw through or hardly saw, and the photos can do without."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ from splat_densify.data.splats.location import local_axes
 from splat_densify.errors import InputError
 from splat_densify.present.cameras import moved_cameras
 from splat_densify.render import blend_weights
+from splat_densify.render.geometry import depths_of
 from splat_densify.train.evaluation import has_pixels
 from splat_densify.train.frame import NEAR_PLANE, evenly_spaced, frame_of
 from splat_densify.train.model import draw, from_splats
@@ -29,6 +30,7 @@ _BEYOND = 1.25  # A camera sees through a Gaussian if what it shows there lies t
 _SHARE_OF_CAMERAS, _FEWEST_CAMERAS = 0.25, 2
 _LAYERS = 4  # Thick fog hides what is behind it, until its outer layers are gone.
 _STANDS_OUT = 0.01  # squared error for each pixel's worth: more than that is a wire or a twig, and not fog
+_LONE_PHOTOS, _LONE_SHARE = 2.5, 0.25  # A floater has fewer photos, and less of the usual number.
 _ALLOWED = 0.007  # the rise in the training photos' squared error: 0.03 dB
 _ALLOWED_OF_CROP = 0.05  # and this share of the error that a crop causes anyway
 
@@ -47,8 +49,9 @@ def find_fog(splats: Splats, dataset: Dataset, cameras: Sequence[Camera], kept: 
     rows, fog = np.flatnonzero(splats.drawable()), np.zeros(len(splats), bool)
     scene = _Scene(splats if len(rows) == len(splats) else splats.select(rows), dataset, cameras)
     inside = torch.from_numpy(kept[rows])
-    harm = scene.harm()
-    suspects = (_seen_through(scene, scene.within_reach() & (harm < _STANDS_OUT)) & inside).nonzero()[:, 0]
+    (harm, support), near = scene.harm_and_support(), scene.within_reach()
+    lone = near & (support < (_LONE_SHARE * support.nanmedian()).clamp(max=_LONE_PHOTOS))
+    suspects = ((lone | _seen_through(scene, near & (harm < _STANDS_OUT))) & inside).nonzero()[:, 0]
     suspects = suspects[harm[suspects].argsort()]
     count = _affordable(scene, suspects, int((harm[suspects] < 0).sum()), inside)
     fog[rows[suspects[: min(count, int(inside.sum()) - 1)].numpy()]] = True
@@ -83,25 +86,30 @@ class _Scene:
         eyes = self._frame.to_local(np.array([camera.center for camera in self._dataset.cameras]))
         return torch.from_numpy(KDTree(eyes).query(self.gaussians["means"].numpy())[0] < _REACH)
 
-    def harm(self) -> Tensor:
-        """[N]: the squared error that removing one Gaussian would add, for each pixel's worth that it covers.
+    def harm_and_support(self) -> tuple[Tensor, Tensor]:
+        """[N] each. Harm is the squared error that removing one would add, for each pixel's worth of it.
 
         A picture is linear in each opacity, so removal subtracts d, its derivative by the log opacity, and
         the error r^2 grows by d^2 - 2 r d. With random signs s, the mean of (s . d)^2 is the sum of d^2.
+
+        Support is the number of photos that really see it: 1 / sum(p^2), where p is each one's share of its
+        blend weight. It is NaN if none of these photos does, since one of the others may.
         """
         logits = self.gaussians["opacities"].clamp(-8, 8).requires_grad_()
         by_log, random = 1 / (1 - logits.detach().sigmoid()), torch.Generator().manual_seed(0)
-        errors, weights = torch.zeros_like(logits), torch.zeros_like(logits)
+        errors, weights, squares = (torch.zeros_like(logits) for _ in range(3))
         for view in self.views:
             gaussians = self.gaussians | {"opacities": logits}
             image, alpha, info = draw(gaussians, view, antialiased=self._splats.antialiased)
-            weights += blend_weights(info, torch.ones_like(alpha))[:, 0]
+            weight = blend_weights(info, torch.ones_like(alpha))[:, 0]
+            weights, squares = weights + weight, squares + weight.square()
             residual = _residual(image, view)
             signs = (torch.rand(image.shape, generator=random) - 0.5).sign()
             (spread,) = torch.autograd.grad(residual, logits, signs, retain_graph=True)
             (slope,) = torch.autograd.grad(residual, logits, residual.detach())
             errors += ((spread * by_log).square() - 2 * slope * by_log) / 3
-        return errors / weights.clamp(min=1e-6)
+        support = weights.square() / squares * max(len(self._dataset.train) / _PHOTOS, 1)
+        return errors / weights.clamp(min=1e-6), support.where(weights > _LEAST_WEIGHT, torch.nan)
 
     @torch.no_grad()
     def errors(self, rows: Tensor) -> Tensor:
@@ -141,7 +149,7 @@ def _votes(gaussians: dict[str, Tensor], view: View) -> Tensor:
     zoom = min(_DEPTH_SIDE / max(height, width), 1)
     no_photo = torch.empty(max(round(zoom * height), 1), max(round(zoom * width), 1), 0)
     view = replace(view, K=view.K * torch.tensor([[zoom], [zoom], [1]]), rgb=no_photo)
-    depths = (gaussians["means"] @ view.viewmat[0, 2, :3] + view.viewmat[0, 2, 3]).clamp(min=NEAR_PLANE)
+    depths = depths_of(gaussians["means"], view.viewmat[0]).clamp(min=NEAR_PLANE)
     nearness, alpha, info = draw(gaussians, view, colors=1 / depths[:, None])
     # An outline is soft, so each pixel counts as the nearest of its neighbours.
     nearness = torch.nn.functional.max_pool2d(nearness[None, ..., 0], 3, stride=1, padding=1)[..., None]

@@ -4,17 +4,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from splat_densify.color import SH_C0
 from splat_densify.data.dataset import load_dataset
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.run_record import split_mark
 from splat_densify.data.splats import Splats
+from splat_densify.data.splats.harmonics import higher_basis
 from splat_densify.data.splats.ply import write_ply
 from splat_densify.data.splats.reading import read_splats
 from splat_densify.present.cameras import find_cameras, find_photos
+from splat_densify.present.cleaning import find_fog
+from splat_densify.present.colors import calmed
 from splat_densify.present.framing import frame
 from splat_densify.train.evaluation import evaluate
 from splat_densify.train.start.alignment import frame_mismatch
-from tests.present.rigs import balls
+from tests.present.rigs import balls, facing
 
 PLANTED = 6
 
@@ -72,3 +76,33 @@ def test_a_file_from_elsewhere_is_cleaned_levelled_and_cropped_at_once(cli, fogg
     assert cli("export", alone, out, *flags, "--clean")[0] == 0
     assert puffs_in(read_splats(out)) == 0 and read_splats(out).means[:, 0].max() <= 0.5
     assert "was levelled" in cli("export", out, tmp_path / "again.ply", "--clean")[2]
+
+
+def test_a_speck_that_one_photo_alone_saw_goes(tiny_run):
+    splats = read_splats(tiny_run)
+    cameras, photos = find_cameras(tiny_run, splats), find_photos(tiny_run, splats)
+    view, eye = frame(splats, cameras), photos.cameras[photos.train[0]].center
+    speck = balls([eye + 0.05 * (view.target - eye)], [1, 1, 1], radius=0.002 * view.distance)
+    both = Splats.joined(len(splats) + 1, [speck.with_sh_degree(splats.sh_degree), splats])
+    assert find_fog(both, photos, cameras, np.ones(len(both), bool))[0]
+
+
+def test_colours_are_calmed_only_where_no_camera_saw_them():
+    cameras = facing(np.eye(3))
+    garish = balls([[1.5, 0, 0], [0, -20, 0]]).with_sh_degree(3)  # the second is behind the cameras
+    garish.shN[:] = np.random.default_rng(0).normal(0, 0.2, garish.shN.shape)
+    calm = calmed(garish, cameras)
+
+    def colors(splats, rays):
+        return (
+            SH_C0 * splats.sh0[0]
+            + higher_basis(rays / np.linalg.norm(rays, axis=1)[:, None], 3) @ splats.shN[0]
+        )
+
+    seen = garish.means[0] - np.array([camera.center for camera in cameras])
+    around = np.random.default_rng(1).normal(size=(200, 3))
+    assert np.abs(colors(calm, seen) - colors(garish, seen)).max() < 0.02
+    assert colors(calm, around).std(0).mean() < 0.6 * colors(garish, around).std(0).mean()
+    assert np.array_equal(calm.shN[1], garish.shN[1])
+    garish.shN[:, 3:] = 0  # as --sh-keep leaves them
+    assert calmed(garish, cameras) is garish

@@ -43,8 +43,8 @@ class Sight:
         for other, shown in self._trained:
             inside, cells, depths = _project(other, places)
             seen[inside] |= depths < _HIDDEN * shown[cells]
-        cells = torch.from_numpy(seen).view(1, 1, camera.height, camera.width).to(view.rgb.device)
-        pixels = torch.nn.functional.interpolate(cells.float(), view.rgb.shape[:2])[0, 0] > 0
+        coarse = torch.from_numpy(seen).view(1, 1, camera.height, camera.width).to(view.rgb.device)
+        pixels = torch.nn.functional.interpolate(coarse.float(), view.rgb.shape[:2])[0, 0] > 0
         return replace(view, valid=pixels if view.valid is None else pixels & view.valid)
 
     def _depth(self, camera: Camera, default: float) -> np.ndarray:
