@@ -6,9 +6,10 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from splat_densify.kernels.simd import FLOATS, LANES, call, join, lanes_type, repeat, shuffle
+from splat_densify.kernels.simd import FLOATS, LANES, QUAD, call, join, lanes_type, repeat, shuffle
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+_AHEAD = 2  # groups of sixteen rows between asking for one and loading it
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Any) -> Any:
@@ -41,6 +42,25 @@ def _store_some(builder: Any, address: Any, count: Any, value: Any) -> None:
         with part:
             mask = _first(builder, count)
             call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), value, address, _I32(4), mask)
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    address = builder.bitcast(address, cgutils.voidptr_t)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+
+def _four_by_four(builder: Any, vectors: list[Any], unit: int) -> list[Any]:
+    """Transpose four vectors in cells of `unit` lanes, 1 or `QUAD`. Both take only cheap shuffles."""
+
+    def mixed(first: Any, second: Any, *cells: int) -> Any:
+        starts = [cell % QUAD * unit + cell // QUAD * LANES for cell in cells]
+        order = [
+            at + start + i for at in range(0, LANES, QUAD * unit) for start in starts for i in range(unit)
+        ]
+        return shuffle(builder, first, second, order)
+
+    pairs = [[mixed(*vectors[i : i + 2], k, k + 4, k + 1, k + 5) for i in (0, 2)] for k in (0, 2)]
+    return [mixed(*pair, k, k + 1, k + 4, k + 5) for pair in pairs for k in (0, 2)]
 
 
 @intrinsic(prefer_literal=True)
@@ -119,12 +139,17 @@ def load_rows(_: Any, array: Any, row: Any, count: Any, width: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start, size = (builder.mul(arg, _I64(columns)) for arg in args[1:3])
         base = _address(context, builder, signature, (args[0], start), FLOATS)
+        for i in range(columns):  # kernels read too many arrays for the processor to fetch them all in time
+            _prefetch(builder, builder.gep(base, [_I64(i + _AHEAD * columns)]))
         parts = [
             _load_some(builder, builder.gep(base, [_I64(i)]), builder.sub(size, _I64(i * LANES)))
             for i in range(columns)
         ]
-        whole = join(builder, parts)
-        values = [shuffle(builder, whole, whole, range(i, columns * LANES, columns)) for i in range(columns)]
+        if columns == QUAD:
+            values = _four_by_four(builder, _four_by_four(builder, parts, QUAD), 1)
+        else:
+            whole, end = join(builder, parts), columns * LANES
+            values = [shuffle(builder, whole, whole, range(i, end, columns)) for i in range(columns)]
         return context.make_tuple(builder, signature.return_type, values)
 
     return types.UniTuple(lanes_type, columns)(array, types.int64, types.int64, width), emit
@@ -138,10 +163,16 @@ def store_rows(_: Any, array: Any, row: Any, count: Any, values: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         start, size = (builder.mul(arg, _I64(columns)) for arg in args[1:3])
         base = _address(context, builder, signature, (args[0], start), FLOATS)
-        whole = join(builder, cgutils.unpack_tuple(builder, args[3]))
-        order = [k % columns * LANES + k // columns for k in range(columns * LANES)]
-        for i in range(columns):
-            part = shuffle(builder, whole, whole, order[i * LANES : (i + 1) * LANES])
+        parts = cgutils.unpack_tuple(builder, args[3])
+        if columns == QUAD:
+            parts = _four_by_four(builder, _four_by_four(builder, parts, 1), QUAD)
+        else:
+            whole = join(builder, parts)
+            order = [k % columns * LANES + k // columns for k in range(columns * LANES)]
+            parts = [
+                shuffle(builder, whole, whole, order[i : i + LANES]) for i in range(0, len(order), LANES)
+            ]
+        for i, part in enumerate(parts):
             _store_some(builder, builder.gep(base, [_I64(i)]), builder.sub(size, _I64(i * LANES)), part)
 
     return types.none(array, types.int64, types.int64, values), emit
@@ -155,9 +186,10 @@ def transpose(_: Any, array: Any, index: Any) -> Any:
         base = _address(context, builder, signature, args, FLOATS)
         places = [builder.gep(base, [_I64(i)]) for i in range(LANES)]
         rows = [builder.load(place, align=4) for place in places]
-        zips = [[half + i // 2 + i % 2 * LANES for i in range(LANES)] for half in (0, 8)]
-        for _ in range(4):
-            rows = [shuffle(builder, rows[i], rows[i + 8], order) for i in range(8) for order in zips]
+        for i in range(0, LANES, QUAD):
+            rows[i : i + QUAD] = _four_by_four(builder, rows[i : i + QUAD], 1)
+        for i in range(QUAD):
+            rows[i::QUAD] = _four_by_four(builder, rows[i::QUAD], QUAD)
         for place, row in zip(places, rows, strict=True):
             builder.store(row, place, align=4)
 
@@ -169,7 +201,6 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching a value that will be read soon."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, ir.IntType(8))
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        _prefetch(builder, _address(context, builder, signature, args, FLOATS))
 
     return types.none(array, index), emit

@@ -15,6 +15,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from splat_densify.kernels.jit import inline
 
 LANES = 16
+QUAD = 4  # neighbouring lanes that every processor shuffles cheaply among themselves
 Lanes: TypeAlias = Any
 Mask: TypeAlias = Any
 

@@ -11,14 +11,13 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, register_model
 
 from splat_densify.kernels.jit import inline
-from splat_densify.kernels.simd import LANES, Lanes, call, join, lane, lanes_type, repeat, shuffle
+from splat_densify.kernels.simd import LANES, QUAD, Lanes, call, join, lane, lanes_type, repeat, shuffle
 
 Tally: TypeAlias = Any
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 _WIDTH = LANES if "+avx512f" in _FEATURES else LANES // 2
 _SUMS = ir.VectorType(ir.FloatType(), _WIDTH)
-_QUAD = 4  # lanes that shuffle cheaply among themselves
 
 
 class TallyType(types.Type):
@@ -58,15 +57,15 @@ def totals(_: Any, vectors: Any) -> Any:
     """Lane i of the result is the sum of `vectors[i]`, for a tuple of up to sixteen lanes or tallies."""
     zero = _SUMS([0.0] * _WIDTH)
     by_lane = [
-        side + quad + i for quad in range(0, _WIDTH, _QUAD) for side in (0, _WIDTH) for i in (0, _QUAD // 2)
+        side + quad + i for quad in range(0, _WIDTH, QUAD) for side in (0, _WIDTH) for i in (0, QUAD // 2)
     ]
-    by_quad = [quad + i for quad in range(0, 2 * _WIDTH, 2 * _QUAD) for i in range(_QUAD)]
+    by_quad = [quad + i for quad in range(0, 2 * _WIDTH, 2 * QUAD) for i in range(QUAD)]
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts = [_parts(builder, vector) for vector in cgutils.unpack_tuple(builder, args[0])]
         level = [builder.fadd(*own) if len(own) == 2 else own[0] for own in parts]
         level += [zero] * (LANES - len(level))
-        for evens, step in [(by_lane, 1)] * 2 + [(by_quad, _QUAD)] * (_WIDTH // (2 * _QUAD)):
+        for evens, step in [(by_lane, 1)] * 2 + [(by_quad, QUAD)] * (_WIDTH // (2 * QUAD)):
             odds, pairs = [i + step for i in evens], zip(level[::2], level[1::2], strict=True)
             level = [builder.fadd(shuffle(builder, *p, evens), shuffle(builder, *p, odds)) for p in pairs]
         return join(builder, level)

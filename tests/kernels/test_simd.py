@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from splat_densify.kernels.jit import inline, kernel, tasks
-from splat_densify.kernels.memory import load_some, store_some
+from splat_densify.kernels.memory import load_rows, load_some, store_rows, store_some, transpose
 from splat_densify.kernels.simd import LANES, exp2, gathered, log2, window
 from splat_densify.kernels.tally import new_tally, tally, totals
 from splat_densify.kernels.threads import parallel, reserve_cores
@@ -72,3 +72,22 @@ def test_totals_of_lanes_and_tallies_keep_their_order():
     sum_up(rows, sums)
     terms = 3 * a, 5 * (a * b + 2 * b), *(2 * x for x in (b, a * a, 0 * a, -a, b * b, a + b, a - b))
     assert sums.tolist() == [x.sum() for x in terms] + [0] * 7
+
+
+@kernel
+def turn(square, rows, count, columns, swapped):
+    transpose(square, 0)
+    a, b, c, d = load_rows(rows, 0, count, 4)
+    store_some(columns, 0, LANES, b)
+    store_rows(swapped, 0, count, (c, a, d, b))
+
+
+def test_rows_become_columns_and_rows_again():
+    numbers = np.arange(LANES * LANES, dtype=np.float32).reshape(LANES, LANES)
+    square, rows = numbers.copy(), numbers[:, :4].copy()
+    column, swapped = np.ones(LANES, np.float32), np.zeros_like(rows)
+    turn(square, rows, 13, column, swapped)
+    np.testing.assert_array_equal(square, numbers.T)
+    rows[13:] = 0
+    np.testing.assert_array_equal(column, rows[:, 1])
+    np.testing.assert_array_equal(swapped, rows[:, [2, 0, 3, 1]])

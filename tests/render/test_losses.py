@@ -48,6 +48,13 @@ def test_the_fused_loss_matches_plain_torch(height, width, masked, eight_bit, fa
     torch.testing.assert_close(gradient.double(), true_gradient, rtol=1e-3, atol=1e-4 / (height * width))
 
 
+def test_masks_and_slopes_reach_across_the_seams_between_patches():
+    render, *args = *pictures(101, 175), 0.3, 0.4
+    found, expected = (loss_and_gradient(render.to(dtype), *args) for dtype in (torch.float32, torch.float64))
+    assert found[0].item() == pytest.approx(expected[0].item(), abs=1e-5)
+    torch.testing.assert_close(found[1].double(), expected[1], rtol=1e-3, atol=1e-4 / (101 * 175))
+
+
 def test_pixels_that_are_not_valid_have_no_effect(device):
     render, photo, valid = (x.to(device) for x in pictures(20, 20))
     other = torch.where(valid[..., None], photo, 255 - photo)

@@ -22,7 +22,8 @@ from splat_densify.optim.rmsprop.cpu import seen_rows
 from splat_densify.render.cpu import drawer, loss, raster, tiles
 
 # Vector instructions of arithmetic, comparison and selection in the inner loops, for each block of pixels.
-OPERATIONS = {"blend": 27, "blend_backward": 54}
+# Absolute gradients add four to the backward pass.
+OPERATIONS = {"blend": 26, "blend_backward": 41}
 # The modules that start kernels, and the name of their row. Without one, each kernel has its own.
 _STAGES = {
     **{drawer: "", raster: "", tiles: "sort and bin", loss: "loss and its gradient"},

@@ -84,6 +84,13 @@ def blend(
                 reached[entry] = blocks_reached(footprint(table, splats[entry], left, top)) & open_blocks
                 prefetch(colors, splats[entry] * channels)
             for entry in batch:
+                y = np.int64(entry) - starts[tile]
+                if y < TILE:  # fetch the pictures' memory meanwhile, a row at a time
+                    pixel = (camera * height + top + y) * width + left
+                    for at in range(0, TILE + 1, LANES):
+                        prefetch(alphas, pixel + at)
+                    for at in range(0, 3 * TILE + 1, LANES):
+                        prefetch(images, 3 * pixel + at)
                 prefetch(table, splats[min(int(np.int64(entry)) + _BATCH, len(splats) - 1)] * FIELDS)
                 blocks = reached[entry]
                 if blocks == 0:
