@@ -50,7 +50,7 @@ def run(
         spz_axes: The axes of an SPZ that is written. The default, rub, is what SPZ specifies; splat-transform
             3 needs rdf.
         source_axes: The axes of an SPZ that is read. Give rdf if it comes out upside down.
-        clean: Remove floaters and fog: what the cameras saw through, and the photos can do without.
+        clean: Remove the floaters and fog that the photos can do without, and calm colours that none saw.
         keep_location: Say where on Earth a georeferenced scene lies. Otherwise only a .ply does.
             With --scale gps and --level, record the latitude and longitude of the origin.
         scale: Multiply all lengths, after any crop. `gps` fits metres to the photos' tags, and with --level

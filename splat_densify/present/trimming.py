@@ -91,6 +91,10 @@ class Trimmed:
         kept = box.holds(self.splats) if box else np.ones(len(self.splats), bool)
         if box and automatic and (solid := kept & box.dwarfs(self.splats)).any():
             kept = solid
+        if clean_by:
+            from splat_densify.present.colors import calmed  # It needs torch, which is slow to load.
+
+            self.splats = calmed(self.splats, self.cameras)
         self._keep(kept, "outside the crop")
         if clean_by:
             from splat_densify.present.cleaning import find_fog  # It needs torch, which is slow to load.
