@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import arg
 
-from splat_densify.cli.console import file_size, say
+from splat_densify.cli.console import file_size, say, warn
 from splat_densify.errors import InputError
 from splat_densify.train.config import DeviceName
 
@@ -94,6 +94,8 @@ def run(
             scene.splats, scene.cameras, chosen, region=scene.region, faces=faces, report=_shown_on(display)
         )
         size = write_mesh(out, ending, mesh, overwrite=overwrite)
+    if faces and len(mesh.faces) > faces:
+        warn(f"The surface has too many holes and pieces for {faces:,} triangles. A --crop leaves fewer.")
     if scene.splats.offset.any():
         say(f"Add {' '.join(map(str, scene.splats.offset.tolist()))} to a position for the dataset's.")
     say(f"Wrote {out}: {len(mesh.faces):,} triangles in {file_size(size)}.")

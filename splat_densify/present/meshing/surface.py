@@ -1,5 +1,6 @@
 """Triangles where the fused distance is zero, and what is done to them afterwards."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -98,13 +99,19 @@ def without_crumbs(mesh: Mesh) -> Mesh:
 
 
 def simplified(mesh: Mesh, count: int) -> Mesh:
-    """With at most `count` faces, by quadric errors (Garland and Heckbert, 1997).
+    """With `count` faces, or as few as its holes and pieces allow.
 
-    A vertex takes the mean colour of those that it stands for.
+    Edges collapse by quadric errors (Garland and Heckbert, 1997). A vertex takes the mean colour of
+    those that it stands for.
     """
     if len(mesh.faces) <= count:
         return mesh
-    vertices, faces = fast_simplification.simplify(mesh.vertices, mesh.faces, target_count=count)
+    unit = np.ptp(mesh.vertices, axis=0).max() / 10  # The library's thresholds suit a mesh of this size.
+    vertices, faces, before = mesh.vertices / unit, mesh.faces, math.inf
+    while count < len(faces) < before:
+        before = len(faces)
+        vertices, faces = fast_simplification.simplify(vertices, faces, target_count=count)
+    vertices = vertices * unit
     owners, nearest = KDTree(vertices).query(mesh.vertices)[1], KDTree(mesh.vertices).query(vertices)[1]
     sums = mesh.colors[nearest].astype(float)
     np.add.at(sums, owners, mesh.colors)
