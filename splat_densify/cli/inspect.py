@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import Suppress, arg
@@ -10,10 +11,13 @@ from tyro.conf import Suppress, arg
 from splat_densify.cli.console import say
 from splat_densify.data.options import DatasetOptions
 from splat_densify.data.wording import counted, printable, some_of
+from splat_densify.errors import InputError
 
 if TYPE_CHECKING:
     from splat_densify.data.capture.model import FoundModel
     from splat_densify.data.dataset import Dataset
+
+_MOST_MISS = 2.0  # pixels
 
 
 def run(
@@ -35,11 +39,36 @@ def run(
     found = open_capture(dataset, options.model)
     _section("Found", _found(found))  # shown even if the photos are then refused
     loaded = build_dataset(dataset, found, options)
-    _section("\nWill use", _used(loaded))
-    notes = [*loaded.notes, *_forecast(loaded)]
+    poses, doubts = _poses(loaded)
+    _section("\nWill use", _used(loaded) | poses)
+    notes = [*loaded.notes, *doubts, *_forecast(loaded)]
     say("\nNotes" if notes else "\nNothing looks wrong.")
     for note in notes:
         say(f"  {note}")
+
+
+def _poses(dataset: "Dataset") -> tuple[dict[str, str], list[str]]:
+    """The rows about the lens and the poses, and a note if fresh matches contradict them."""
+    from splat_densify.data.capture.optics import fields_of_view
+    from splat_densify.data.prepare.checking import misses
+
+    rows = {"lens": f"{fields_of_view(view.lens for view in dataset.views)} across the longer side"}
+    try:
+        found = misses(dataset)
+    except InputError:
+        return rows | {"poses": "not checked, which needs the extra `capture`"}, []
+    if not found:
+        return rows | {"poses": "not checked, as neighbouring photos have too few matches"}, []
+    rows["poses"] = (
+        f"miss fresh matches by {median(found.values()):.1f} px in {counted(len(found), 'pair')} of photos"
+    )
+    wrong = [f"{a} and {b}" for (a, b), miss in found.items() if miss > _MOST_MISS]
+    note = (
+        f"The poses look wrong: they miss the matches of {len(wrong)} of {counted(len(found), 'pair')} by "
+        f"over {_MOST_MISS:g} px ({some_of(wrong, 2)}). `prepare` finds them anew from the photos, and "
+        "training with --refine-poses mends small errors."
+    )
+    return rows, [note] * (len(wrong) > len(found) / 4)
 
 
 def _forecast(dataset: "Dataset") -> Iterator[str]:

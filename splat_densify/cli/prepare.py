@@ -25,6 +25,7 @@ def run(
     out: Annotated[Path, arg(metavar="DATASET")],
     frames: Annotated[int | None, arg(metavar="N", help_behavior_hint="")] = None,
     fisheye: bool = False,
+    fov: Annotated[float | None, arg(metavar="DEGREES", help_behavior_hint="")] = None,
     panorama: Literal["auto", "on", "off"] = "auto",
 ) -> None:
     """Find the camera poses of photos or a video with COLMAP, and write a dataset that `train` reads.
@@ -34,6 +35,7 @@ def run(
         out: A new or empty folder.
         frames: How many frames to take from video. Default: three a second, from 40 to 300.
         fisheye: The lens bends straight lines, as an action camera's does.
+        fov: The field of view across the longer side, for video and for photos without tags. Default: found.
         panorama: Whether the pictures are 360-degree panoramas. auto goes by their tags, or else their shape.
     """
     from splat_densify.cli.progress import open_display
@@ -46,7 +48,13 @@ def run(
     try:
         with open_display() as display:
             prepared = prepare(
-                source, out, frames=frames, fisheye=fisheye, panorama=panorama, report=_Stages(display)
+                source,
+                out,
+                frames=frames,
+                fisheye=fisheye,
+                fov=fov,
+                panorama=panorama,
+                report=_Stages(display),
             )
     finally:
         signal.signal(signal.SIGTERM, usual)
@@ -79,7 +87,7 @@ def _summarise(prepared: "Prepared", seconds: float) -> None:
     say(
         f"Registered {placed:,} of {total:,} photos in {duration(seconds)}: "
         f"{counted(prepared.cameras, 'camera')}, {counted(prepared.points, 'point')}, "
-        f"a mean error of {prepared.error:.2f} px.",
+        f"a field of view of {prepared.field_of_view}, a mean error of {prepared.error:.2f} px.",
         style="bold",
     )
     for reason, names in prepared.left_out.items():

@@ -33,9 +33,19 @@ def panorama(eye, yaw=0.0, size=(512, 256)):
     return _seen(eye, yaw, np.stack([np.cos(y) * np.sin(2 * x), np.sin(y), np.cos(y) * np.cos(2 * x)], -1), 0)
 
 
-def _seen(eye, yaw, rays, seed):
+def depth(eye, yaw, size, focal=0.8):
+    x, y = np.meshgrid(*((np.arange(side) + 0.5 - side / 2) / (focal * max(size)) for side in size))
+    return _cast(eye, yaw, np.stack([x, y, np.ones_like(x)], -1))[1].min(-1)
+
+
+def _cast(eye, yaw, rays):
+    """The rays in the room's axes, and how far each runs to the wall ahead along each axis."""
     rays = rays @ Rotation.from_euler("y", yaw, degrees=True).as_matrix().T + 1e-12
-    reach = (np.sign(rays) * _HALF - eye) / rays
+    return rays, (np.sign(rays) * _HALF - eye) / rays
+
+
+def _seen(eye, yaw, rays, seed):
+    rays, reach = _cast(eye, yaw, rays)
     axis = reach.argmin(-1)[..., None]
     hit = eye + reach.min(-1, keepdims=True) * rays
     wall = 2 * axis + (np.take_along_axis(rays, axis, -1) > 0)

@@ -116,6 +116,8 @@ def test_a_failed_capture_gets_its_cause_and_leaves_nothing(tmp_path, capsys, vi
         ("in --out raw/a.NEF", "is a file"),
         ("in --out new --frames 9", "--frames is for video"),
         ("in --out new --frames 0", "at least 3"),
+        ("in --out new --fov 170", "A wider lens needs --fisheye"),
+        ("in --out new --fov nan", "--fov must be from 6 to 135"),
     ],
 )
 def test_what_is_refused_at_once(tmp_path, monkeypatch, capsys, arguments, message):

@@ -81,5 +81,5 @@ def test_a_preview_picture_does_not_displace_the_video_and_all_is_named(tmp_path
     write_video(tmp_path / "in/rgb.mp4", [view(*camera, size=(64, 48)) for camera in walk(2)])
     with pytest.raises(InputError, match="Too few photos: 2") as caught:
         prepare(tmp_path / "in", tmp_path / "out")
-    for name in "preview.jpg", "depth/0.png", "confidence/0.png", "poses.csv", "2 of 2 frames":
+    for name in "preview.jpg", "poses.csv", "2 of 2 frames":
         assert name in str(caught.value)

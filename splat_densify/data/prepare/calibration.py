@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from splat_densify.data.prepare.adjusting import adjust
 from splat_densify.data.prepare.extra import load_pycolmap
 
 _LEAST_STRETCH = 0.03
@@ -105,26 +106,15 @@ def _adjusted(
     which could stand in for a shifted centre, so the distortion is then held.
     """
     colmap = load_pycolmap()
-    model, config = colmap.Reconstruction(model), colmap.BundleAdjustmentConfig()
+    model = colmap.Reconstruction(model)
     if stretch:
         camera = model.camera(camera_id)
         params = np.r_[camera.params[0], camera.params, np.zeros(7 - len(camera.params))]
         camera.model, camera.params = colmap.CameraModelId(_TWO_FOCALS[camera.model_name]), params
-    for image_id in model.reg_image_ids():
-        config.add_image(image_id)
-    for other in set(model.cameras) - {camera_id}:
-        config.set_constant_cam_intrinsics(other)
-    config.fix_gauge(colmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
-    solver = {"num_threads": threads, "function_tolerance": 1e-5}
-    options = colmap.BundleAdjustmentOptions(
-        refine_principal_point=centre,
-        refine_extra_params=not stretch,
-        print_summary=False,
-        ceres={"loss_function_type": colmap.LossFunctionType.CAUCHY, "solver_options": solver},
+    others = set(model.cameras) - {camera_id}
+    return _Fit(
+        model, adjust(model, others, threads, refine_principal_point=centre, refine_extra_params=not stretch)
     )
-    summary = colmap.create_default_ceres_bundle_adjuster(options, config, model).solve()
-    model.update_point_3d_errors()
-    return _Fit(model, summary.ceres_summary.final_cost if summary.is_solution_usable() else np.inf)
 
 
 def _stretch(camera: Any) -> float:

@@ -15,7 +15,7 @@ _WORK, _LOCK = ".preparing", ".preparing.lock"
 
 @contextmanager
 def building(out: Path, source: Path) -> Iterator[Path]:
-    """Yield a hidden folder in `out`. If the block ends well, its images/, masks/ and sparse/ move up."""
+    """Yield a hidden folder in `out`. If the block ends well, its dataset moves up."""
     if out.resolve().is_relative_to(source.resolve()):
         raise InputError(f"--out {out} lies in {source}, which is never changed. Give a folder beside it.")
     if out.exists() and not out.is_dir():
@@ -34,7 +34,7 @@ def building(out: Path, source: Path) -> Iterator[Path]:
         (work / "images").mkdir(parents=True)
         with naming_errors(out):
             yield work
-        for part in "images", "masks", "sparse":
+        for part in "images", "masks", "depth", "sparse":
             if (work / part).exists():
                 (work / part).rename(out / part)
     finally:

@@ -16,6 +16,7 @@ FEWEST_PHOTOS = 3
 FEWEST_FEATURES = 100  # COLMAP starts a model from no fewer matches
 
 _LEAST_SHARE = 1 / 3  # of the photos, for a model to count as the capture's
+_WELL_MATCHED = 40  # matches between neighbours
 _PAIRS_JUDGED = 100
 _FOCALS = np.geomspace(0.3, 20, 12)  # in units of the longer side
 _LONGEST_REAL_FOCAL = 5.0
@@ -51,8 +52,8 @@ def check_features(stills: Sequence[Still], features: Sequence[int]) -> None:
     if len(stills) - len(blank) < needed(len(stills)):
         raise InputError(
             f"Too little detail in {len(blank):,} of {counted(len(stills), 'photo')} ({some_of(blank)}): "
-            "they are blurred, dark or plain. Shoot in more light, hold still, and keep something textured "
-            "in view, such as a newspaper under the subject."
+            "they are blurred, dark, plain or masked. Shoot in more light, hold still, and keep something "
+            "textured in view, such as a newspaper under the subject."
         )
 
 
@@ -77,13 +78,21 @@ def check_movement(parallax: float, notes: list[str]) -> None:
         notes.append(f"The camera turned but hardly moved, so the poses and depths may be wrong. {_WALK}")
 
 
-def check_placed(count: int, placed: int) -> None:
-    if placed < needed(count):
-        raise InputError(
-            f"{placed:,} of {count:,} photos could be placed, probably because they overlap too little. "
-            f"{_OVERLAP} Keep the subject still and the zoom fixed, and avoid mirrors and glass. For an "
-            "action camera, pass --fisheye."
-        )
+def untrusted(shared: float, tries: int, fault: str | None) -> InputError:
+    """`shared` is the median number of matches between a photo and its second best partner."""
+    found = f"in the best of {tries} tries, {fault}" if fault else f"none of {tries} tries placed any photos"
+    typical = f"a typical photo shares {shared:.0f} matches with each neighbour"
+    cause = (
+        f"The photos overlap too little: {typical}. {_OVERLAP}"
+        if shared < _WELL_MATCHED
+        else f"Overlap is not the cause: {typical}. But no still scene fits the matches, or several do. Move "
+        "sideways and not only ahead, keep the subject still or mask what moves against it, and avoid "
+        "mirrors, glass and repeated patterns."
+    )
+    return InputError(
+        f"Found no poses that can be trusted: {found}.\n{cause}\nUse the camera's own files if these were "
+        "shrunk or lost their tags, or give the lens with --fov. For an action camera, pass --fisheye."
+    )
 
 
 def parallax(matched: Sequence[Pair], correspondences: Correspondences) -> float:

@@ -1,23 +1,28 @@
 """From photos or video to a COLMAP dataset."""
 
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from splat_densify.data.capture.footage import Footage, find_footage
+from splat_densify.data.capture.optics import field_of_view, fields_of_view, widest
 from splat_densify.data.prepare import failures
+from splat_densify.data.prepare.depths import carry_depth, find_depth, is_depth_file
 from splat_densify.data.prepare.destination import building
 from splat_densify.data.prepare.extra import load_pycolmap
-from splat_densify.data.prepare.pairs import Pair
+from splat_densify.data.prepare.judging import Verdict, lenses_of
 from splat_densify.data.prepare.panoramas import find_panoramas
 from splat_densify.data.prepare.photos import copy_photos
+from splat_densify.data.prepare.search import Search
 from splat_densify.data.prepare.sfm import Solver
-from splat_densify.data.prepare.stills import Report, Still, mask_path
+from splat_densify.data.prepare.stills import Report, mask_path
 from splat_densify.data.prepare.video import take_frames
 from splat_densify.data.wording import counted, one_per_line, printable, some_of
 from splat_densify.errors import InputError
+
+_NARROWEST = 6  # degrees; COLMAP discards a lens of over ten times the longer side
+_OTHER_FOV = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Prepared:
     cameras: int
     points: int
     error: float  # the mean distance in pixels between a feature and its point's projection
+    field_of_view: str  # across the longer side, in words
+    tries: int
     notes: tuple[str, ...]
 
 
@@ -38,18 +45,25 @@ def prepare(
     *,
     frames: int | None = None,
     fisheye: bool = False,
+    fov: float | None = None,
     panorama: str = "auto",
     report: Report = lambda stage, done, total: None,
 ) -> Prepared:
     """Write images/ and sparse/0 into the new folder `out`. On an error, nothing is left there.
 
-    `panorama` is "on" if all pictures are equirectangular, "off" if none is, or "auto".
+    `panorama` is "on" if all pictures are equirectangular, "off" if none is, or "auto". `fov` is in degrees
+    across the longer side, for photos whose tags do not give it.
     """
     if panorama not in ("auto", "on", "off"):
         raise InputError(f"--panorama must be auto, on or off, not {panorama!r}.")
     if fisheye and panorama == "on":
         raise InputError(
             "--fisheye is for a single lens, and not for stitched panoramas. Leave one flag out."
+        )
+    if fov is not None and not _NARROWEST <= fov <= widest(fisheye):
+        raise InputError(
+            f"--fov must be from {_NARROWEST} to {widest(fisheye)} degrees, not {fov:g}."
+            + ("" if fisheye else " A wider lens needs --fisheye.")
         )
     notes: list[str] = []
     footage = _checked_footage(source, frames, notes)
@@ -63,7 +77,7 @@ def prepare(
                 stills = take_frames(footage.videos, frames, images, notes, report)
             stills = find_panoramas(stills, images, panorama, notes)
             failures.check_count(stills)
-            model, left_out = _solve(Solver(stills, images, work, report), fisheye, notes)
+            model, left_out, tries = solve(Solver(stills, images, work, report), fisheye, fov, notes)
         except InputError as error:
             raise InputError("\n".join([str(error), *notes])) from None
         for names in left_out.values():
@@ -75,6 +89,8 @@ def prepare(
                 f"Copied {counted(masked, 'mask')}. To ignore what is black in them, train with "
                 f"--masks {printable(shlex.quote(str(out / 'masks')))}."
             )
+        if maps := find_depth(footage):
+            carry_depth(maps, stills, model, work / "depth", notes)
         (work / "sparse/0").mkdir(parents=True)
         model.write(work / "sparse/0")
     return Prepared(
@@ -83,6 +99,8 @@ def prepare(
         cameras=len({model.images[image_id].camera_id for image_id in model.reg_image_ids()}),
         points=model.num_points3D(),
         error=model.compute_mean_reprojection_error(),
+        field_of_view=fields_of_view(lenses_of(model)),
+        tries=tries,
         notes=tuple(notes),
     )
 
@@ -118,43 +136,48 @@ def _left_out_notes(footage: Footage, top: Path) -> list[str]:
             f"Cannot read {counted(len(unread), 'picture')} ({some_of(unread)}). Export them as JPEG."
         )
     raw = {"Raw files of photos that are used": [path for path in footage.others if path.stem in developed]}
-    lines = []
+    lines, maps = [], find_depth(footage)
     for reason, paths in (footage.left_out | raw).items():
         by_folder: dict[Path, list[str]] = {}
-        for path in paths:
+        for path in (path for path in paths if not (maps and is_depth_file(path, maps))):
             by_folder.setdefault(path.parent, []).append(path.relative_to(top).as_posix())
         lines += [f"{reason}: {some_of(names)}" for names in by_folder.values()]
     return [*notes, f"Not used:{one_per_line(lines)}"] if lines else notes
 
 
-def _solve(solver: Solver, fisheye: bool, notes: list[str]) -> tuple[Any, dict[str, list[str]]]:
-    """The largest model, and the photos that it lacks."""
-    stills = solver.stills
-    features = solver.find_features(fisheye)
-    failures.check_features(stills, features)
-    matched = solver.match()
-    failures.check_overlap(stills, matched)
-    failures.check_movement(failures.parallax(matched, solver.correspondences), notes)
-    models = solver.place()
-    failures.check_placed(len(stills), models[0].num_reg_images() if models else 0)
-    models = solver.with_richer_lenses(models, notes)
-    return models[0], _left_out(stills, features, matched, models)
+def solve(
+    solver: Solver, fisheye: bool, fov: float | None, notes: list[str]
+) -> tuple[Any, dict[str, list[str]], int]:
+    """The model that can be trusted, the photos that it lacks, and the number of tries."""
+    solver.find_features(fisheye, fov)
+    failures.check_features(solver.stills, solver.counts)
+    solver.match()
+    failures.check_overlap(solver.stills, solver.matched)
+    failures.check_movement(failures.parallax(solver.matched, solver.correspondences), notes)
+    search = Search(solver, notes)
+    best = search.run()
+    solver.finish(best.model)
+    lenses = lenses_of(best.model)
+    if fov and not solver.untagged:
+        notes.append("--fov was not used, since the photos' tags give their lens.")
+    elif fov and all(abs(field_of_view(lens) / fov - 1) > _OTHER_FOV for lens in lenses):
+        notes.append(f"The photos fit {fields_of_view(lenses)} better than --fov {fov:g}, so that is used.")
+    return best.model, _left_out(solver, best, search.apart), search.tries
 
 
-def _left_out(
-    stills: Sequence[Still], features: Sequence[int], matched: Sequence[Pair], models: Sequence[Any]
-) -> dict[str, list[str]]:
-    placed, apart = _names(models[0]), {name for model in models[1:] for name in _names(model)}
-    linked = {index for pair in matched for index in pair}
+def _left_out(solver: Solver, best: Verdict, apart: set[int]) -> dict[str, list[str]]:
+    placed, linked = set(best.model.reg_image_ids()), {index for pair in solver.matched for index in pair}
     reasons: dict[str, list[str]] = {}
-    for index, still in enumerate(stills):
-        if still.name in placed:
+    for index, (still, image_id) in enumerate(zip(solver.stills, solver.ids, strict=True)):
+        if image_id in placed:
             continue
-        if features[index] < failures.FEWEST_FEATURES:
+        if solver.counts[index] < failures.FEWEST_FEATURES:
             reason = "Blurred, dark or plain"
         elif index not in linked:
             reason = "No overlap with any other photo"
-        elif still.name in apart:
+        elif image_id in best.loose:
+            reason = "Tied too loosely to the rest for a sure pose; add photos between them"
+        elif image_id in apart:
             reason = "In a separate group; add photos that lead from the rest to these"
         else:
             reason = "Too little overlap with the rest"

@@ -4,32 +4,34 @@ import os
 import shutil
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from splat_densify.data.prepare import features
 from splat_densify.data.prepare import pairs as pairing
-from splat_densify.data.prepare.calibration import refined, richer_lenses
 from splat_densify.data.prepare.extra import load_pycolmap
 from splat_densify.data.prepare.pairs import Pair
 from splat_densify.data.prepare.panoramas import WHOLE
-from splat_densify.data.prepare.photos import sensor_focal
-from splat_densify.data.prepare.sphere import sphere_features
-from splat_densify.data.prepare.stills import Report, Still
-from splat_densify.data.wording import some_of
+from splat_densify.data.prepare.stills import Report, Still, mask_path
 
-_FEATURES = 4096  # COLMAP keeps whole scales, so a photo ends up with up to twice as many
-_WORKING_SIZE = 3200  # pixels at which features are found; photos of under three quarters of it are doubled
 _MOST_EXTRACTING_THREADS = 8  # each holds a scale space of about a gigabyte
 _PAIRS_AT_ONCE = 200  # COLMAP keeps the features of twice as many photos in memory
-_FISHEYE_FOCAL = 0.45  # of the longer side: 127 degrees across, as action cameras have
-_LEAST_KEPT = 0.95  # of the placed photos, for a model with a richer lens to replace the first
-# COLMAP starts from no pair that moves straight ahead, but a panorama then has parallax to its sides.
-_ANY_DIRECTION = {"init_max_forward_motion": 1.0}
+_FEWEST_SHARING = 3  # photos; with fewer, an unknown focal length is left to the mapper to try out
+_LOOSER_RATIO = 0.9  # of the distances to the best and the second best descriptor; COLMAP's is 0.8
+_STRICTER_CHECK = {"max_error": 2.0, "max_num_trials": 2000}
+# COLMAP starts from no pair that moves straight ahead, as in a walk down a street, and wants 30 inliers.
+_DARING = {"init_max_forward_motion": 1.0, "abs_pose_min_num_inliers": 15}
+# Its model is triangulated and adjusted again anyway.
+_ROUGH_GLOBAL = {
+    "track_required_tracks_per_view": 100,
+    "ba_num_iterations": 2,
+    "skip_retriangulation": True,
+    "bundle_adjustment": {"ceres": {"solver_options": {"max_num_iterations": 50}}},
+}
 _QUICKER_ADJUSTMENT = {
     "ba_global_frames_ratio": 1.4,
     "ba_global_points_ratio": 1.4,
@@ -42,16 +44,22 @@ _QUICKER_ADJUSTMENT = {
 class Solver:
     """One capture in a COLMAP database. Call `find_features`, `match` and `place` in turn.
 
-    COLMAP sees the stills under numbers, because its list of pairs cannot hold a name with a space.
+    COLMAP sees the stills under numbers, because its list of pairs cannot hold a name with a space. Features
+    and matches that the database in `scratch` holds already are not computed again.
     """
 
     def __init__(self, stills: Sequence[Still], images: Path, scratch: Path, report: Report) -> None:
-        self.stills = stills
-        self._colmap, self._report, self._scratch = load_pycolmap(), report, scratch
-        self._database, self._linked = scratch / "database.db", scratch / "numbered"
+        self.stills, self.report, self.threads = stills, report, _threads()
+        self.database = scratch / "database.db"
+        self.ids: list[int] = []  # of each still in the database; 0 if COLMAP could not read it
+        self.counts: list[int] = []  # of each still's features
+        self.matched: list[Pair] = []  # the stills that show the same things
+        self.untagged: set[int] = set()  # the cameras whose focal length no tag gives
+        self._colmap, self._images, self._scratch = load_pycolmap(), images, scratch
+        self._linked = scratch / "numbered"
         self._aliases = [f"{i:07}{Path(still.name).suffix.lower()}" for i, still in enumerate(stills)]
-        self._ids: list[int] = []
-        self._threads = _threads()
+        self._cameras: list[tuple[Any, list[int]]] = []  # each with its stills
+        self._tried: set[Pair] = set()
         self._linked.mkdir()
         for still, alias in zip(stills, self._aliases, strict=True):
             try:
@@ -59,47 +67,82 @@ class Solver:
             except OSError:  # memory cards and some network drives have no links
                 shutil.copyfile(images / still.name, self._linked / alias)
 
-    def find_features(self, fisheye: bool) -> list[int]:
-        """Returns the number of features in each still."""
-        cameras: dict[tuple[Hashable, bool], list[str]] = defaultdict(list)
-        for still, alias in zip(self.stills, self._aliases, strict=True):
-            cameras[still.camera, still.projection == WHOLE].append(alias)
-        threads, done = min(self._threads, _MOST_EXTRACTING_THREADS), 0
-        for (_, is_panorama), aliases in cameras.items():
-            camera = self._first_guess(aliases[0], fisheye, is_panorama)
-            with self._open() as database:
-                camera.camera_id = database.write_camera(camera)
-            extract = self._extract_panoramas if is_panorama else self._extract_flat
-            for start in range(0, len(aliases), 4 * threads):
-                self._report("Finding features", done, len(self.stills))
-                extract(batch := aliases[start : start + 4 * threads], camera, threads)
-                done += len(batch)
-        with self._open() as database:
-            ids = {image.name: image.image_id for image in database.read_all_images()}
-            self._ids = [ids.get(alias, 0) for alias in self._aliases]  # 0: COLMAP could not read it
-            return [database.num_keypoints_for_image(image_id) for image_id in self._ids]
+    def open(self) -> Any:
+        return self._colmap.Database.open(self.database)
 
-    def match(self) -> list[Pair]:
-        """Returns the pairs that show the same things."""
+    def find_features(self, fisheye: bool, fov: float | None) -> None:
+        sharing: dict[tuple[Hashable, bool], list[int]] = defaultdict(list)
+        for index, still in enumerate(self.stills):
+            sharing[still.camera, still.projection == WHOLE].append(index)
+        for camera_id, ((_, is_panorama), own) in enumerate(sharing.items(), 1):
+            camera = features.first_guess(self._linked / self._aliases[own[0]], is_panorama, fisheye, fov)
+            camera.camera_id = camera_id
+            if not (is_panorama or camera.has_prior_focal_length):
+                self.untagged.add(camera_id)
+                # Even a guess gives the pairs the relative poses that the global mapper needs.
+                camera.has_prior_focal_length = bool(fisheye or fov or len(own) >= _FEWEST_SHARING)
+            with self.open() as database:
+                if not database.exists_camera(camera_id):
+                    database.write_camera(camera, use_camera_id=True)
+            self._cameras.append((camera, own))
+        self._extract("Finding features", faint=False)
+
+    def match(self) -> None:
         count = len(self.stills)
         if count <= pairing.ALL_PAIRS_UP_TO:
-            return self._match("Matching all pairs", pairing.all_pairs(count))
-        self._report("Choosing pairs", 0, count)
-        with self._open() as database:
+            self._match("Matching all pairs", pairing.all_pairs(count))
+            return
+        self.report("Choosing pairs", 0, count)
+        with self.open() as database:
             vectors = pairing.signatures(
-                count, lambda i: database.read_descriptors(self._ids[i]).data.reshape(-1, 128)
+                count, lambda i: database.read_descriptors(self.ids[i]).data.reshape(-1, 128)
             )
-        tried = pairing.likely_pairs(self.stills, vectors)
-        matched = self._match("Matching likely pairs", tried)
-        return matched + self._match("Matching more pairs", pairing.bridging_pairs(vectors, matched, tried))
+        self._match("Matching likely pairs", pairing.likely_pairs(self.stills, vectors))
+        self._match("Matching more pairs", pairing.bridging_pairs(vectors, self.matched, self._tried))
+
+    def look_closer(self, placed: Collection[int]) -> None:
+        """Match anew and less choosily, with fainter features if there were few. `placed` has image ids."""
+        wanted = {(i, j) for i, j in self._tried if j - i <= 3 or not {self.ids[i], self.ids[j]} <= {*placed}}
+        is_bare = np.median(self.counts) < features.FEATURES / 2
+        with self.open() as database:
+            database.clear_matches()
+            database.clear_two_view_geometries()
+            if is_bare:
+                database.clear_keypoints()
+                database.clear_descriptors()
+        if is_bare:
+            self._extract("Finding fainter features", faint=True)
+        self._match("Matching more closely", wanted | set(self.matched), closely=True)
+
+    def set_lenses(self, lenses: Mapping[int, Any]) -> None:
+        """Give images, by their ids, these cameras, and check all matches again in their light."""
+        self.report("Checking the matches", 0, 1)
+        with self.open() as database:
+            for image_id, lens in lenses.items():
+                camera = self._colmap.Camera(lens.todict() | {"has_prior_focal_length": True})
+                if database.exists_camera(camera.camera_id):
+                    database.update_camera(camera)
+                else:
+                    database.write_camera(camera, use_camera_id=True)
+                name = database.read_image(image_id).name
+                database.update_image(
+                    self._colmap.Image(name=name, camera_id=camera.camera_id, image_id=image_id)
+                )
+            self._rebuild_rigs(database)
+            database.clear_two_view_geometries()
+        self._colmap.geometric_verification(
+            self.database,
+            verifier_options={"num_threads": self.threads},
+            two_view_geometry_options={"ransac": {"random_seed": 0, **_STRICTER_CHECK}},
+        )
 
     def correspondences(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
         """The matched features of two stills, each [N, 2]: from the centre, in units of the longer side.
 
         If either is a panorama, they are unit rays [N, 3].
         """
-        ids = [self._ids[index] for index in pair]
-        with self._open() as database:
+        ids = [self.ids[index] for index in pair]
+        with self.open() as database:
             rows = database.read_two_view_geometry(*ids).inlier_matches.T
             cameras = [database.read_camera(database.read_image(i).camera_id) for i in ids]
             pixels = [database.read_keypoints(i)[row, :2] for i, row in zip(ids, rows, strict=True)]
@@ -112,116 +155,98 @@ class Solver:
         )
         return first, second
 
-    def place(self) -> list[Any]:
-        """Reconstructions under the stills' own names, the one with the most photos first."""
-        return self._map("Placing cameras", set())
+    def place(self, stage: str, at_once: bool, seed: int, known_lenses: set[int]) -> list[Any]:
+        """Reconstructions, the one with the most photos first.
 
-    def with_richer_lenses(self, models: list[Any], notes: list[str]) -> list[Any]:
-        """`models`, or new ones if a lens needs more freedom: a bent model has lost matches, or photos."""
-        self._report("Testing the lens", 0, 1)
-        lenses = {lens.camera.camera_id: lens for lens in richer_lenses(models[0], self._threads)}
-        if not lenses:
-            return models
-        with self._open() as database:
-            for lens in lenses.values():
-                lens.camera.has_prior_focal_length = True
-                database.update_camera(lens.camera)
-        again = self._map("Placing cameras again", set(lenses))
-        if not again or again[0].num_reg_images() < _LEAST_KEPT * models[0].num_reg_images():
-            return models
-        for camera_id, lens in lenses.items():
-            if own := sorted(
-                image.name for image in again[0].images.values() if image.camera_id == camera_id
-            ):
-                again[0] = refined(again[0], lens, self._threads)
-                notes.append(replace(lens, camera=again[0].camera(camera_id)).note(some_of(own)))
-        return again
-
-    def _map(self, stage: str, known_lenses: set[int]) -> list[Any]:
+        `at_once` takes the global mapper (Pan, Baráth, Pollefeys and Schönberger, 2024), and else the photos
+        are added one by one.
+        """
         placed = 0
 
         def count(more: int) -> None:
             nonlocal placed
             placed += more
-            self._report(stage, min(placed, len(self.stills)), len(self.stills))
+            self.report(stage, min(placed, len(self.stills)), len(self.stills))
 
         count(0)
-        options = {"num_threads": self._threads, "random_seed": 0, "constant_cameras": known_lenses}
-        if any(still.projection == WHOLE for still in self.stills):
-            options["mapper"] = _ANY_DIRECTION
-        models = self._colmap.incremental_mapping(
-            self._database,
-            self._linked,
-            self._scratch / "models",
-            options | _QUICKER_ADJUSTMENT,
-            initial_image_pair_callback=lambda: count(0 if placed else 2),
-            next_image_callback=lambda: count(1),
-        )
-        names = {alias: still.name for alias, still in zip(self._aliases, self.stills, strict=True)}
-        for model in models.values():
-            for image in model.images.values():
-                image.name = names[image.name]
+        places = self.database, self._linked, self._scratch / "models"
+        options = {"num_threads": self.threads, "random_seed": seed}
+        if at_once:
+            models = self._colmap.global_mapping(*places, options | {"mapper": _ROUGH_GLOBAL})
+        else:
+            own = {"constant_cameras": known_lenses, "extract_colors": False, "mapper": _DARING}
+            own["structure_less_registration_fallback"] = False  # slow, and its photos would be cut off
+            models = self._colmap.incremental_mapping(
+                *places,
+                options | own | _QUICKER_ADJUSTMENT,
+                initial_image_pair_callback=lambda: count(0 if placed else 2),
+                next_image_callback=lambda: count(1),
+            )
         return sorted(models.values(), key=lambda model: -model.num_reg_images())
 
-    def _open(self) -> Any:
-        return self._colmap.Database.open(self._database)
+    def finish(self, model: Any) -> None:
+        """Colour the points, and give the images the stills' own names."""
+        model.extract_colors_for_all_images(self._linked, num_threads=self.threads)
+        for image in model.images.values():
+            image.name = self.name(image)
 
-    def _extract_flat(self, aliases: list[str], camera: Any, threads: int) -> None:
-        doubled = max(camera.width, camera.height) < 0.75 * _WORKING_SIZE
-        options = {
-            "num_threads": threads,
-            "max_image_size": _WORKING_SIZE // 2 if doubled else _WORKING_SIZE,
-            "sift": {"max_num_features": _FEATURES, "first_octave": -1 if doubled else 0},
-        }
-        reader = {"existing_camera_id": camera.camera_id}
-        self._colmap.extract_features(
-            self._database, self._linked, aliases, reader_options=reader, extraction_options=options
-        )
+    def name(self, image: Any) -> str:
+        return self.stills[int(Path(image.name).stem)].name
 
-    def _extract_panoramas(self, aliases: list[str], camera: Any, threads: int) -> None:
-        reader = {"existing_camera_id": camera.camera_id}
-        self._colmap.import_images(self._database, self._linked, image_names=aliases, options=reader)
-        found = sphere_features([self._linked / alias for alias in aliases], self._scratch, threads)
-        with self._open() as database:
-            for alias, (positions, descriptors) in zip(aliases, found, strict=True):
-                if image := database.read_image_with_name(alias):
-                    database.write_keypoints(image.image_id, positions)
-                    database.write_descriptors(image.image_id, descriptors)
+    def _rebuild_rigs(self, database: Any) -> None:
+        """A rig for each camera and a frame for each image, which tie the two together for COLMAP."""
+        database.clear_frames()
+        database.clear_rigs()
+        for camera in database.read_all_cameras():
+            rig = self._colmap.Rig(rig_id=camera.camera_id)
+            rig.add_ref_sensor(camera.sensor_id)
+            database.write_rig(rig, use_rig_id=True)
+        for image in database.read_all_images():
+            frame = self._colmap.Frame(frame_id=image.image_id, rig_id=image.camera_id)
+            frame.add_data_id(image.data_id)
+            database.write_frame(frame, use_frame_id=True)
 
-    def _first_guess(self, alias: str, fisheye: bool, is_panorama: bool) -> Any:
-        """A camera with the focal length of the EXIF tags, or a usual one."""
-        if is_panorama:
-            return self._colmap.infer_camera_from_image(
-                self._linked / alias, {"camera_model": "EQUIRECTANGULAR"}
-            )
-        lens = {"camera_model": "RADIAL_FISHEYE", "default_focal_length_factor": _FISHEYE_FOCAL}
-        camera = self._colmap.infer_camera_from_image(self._linked / alias, lens if fisheye else {})
-        if focal := sensor_focal(self._linked / alias):
-            camera.focal_length = focal
-        camera.has_prior_focal_length |= fisheye  # without one, pairs are checked as if lines stayed straight
-        return camera
+    def _extract(self, stage: str, faint: bool) -> None:
+        threads, done = min(self.threads, _MOST_EXTRACTING_THREADS), 0
+        for camera, own in self._cameras:
+            for start in range(0, len(own), 4 * threads):
+                self.report(stage, done, len(self.stills))
+                batch = own[start : start + 4 * threads]
+                masks = {self._aliases[i]: mask_path(self._images, self.stills[i].name) for i in batch}
+                features.extract(self.database, self._linked, masks, camera, threads, faint)
+                done += len(batch)
+        with self.open() as database:
+            ids = {image.name: image.image_id for image in database.read_all_images()}
+            self.ids = [ids.get(alias, 0) for alias in self._aliases]
+            self.counts = [database.num_keypoints_for_image(image_id) for image_id in self.ids]
 
-    def _match(self, stage: str, wanted: set[Pair]) -> list[Pair]:
-        pairs = sorted(pair for pair in wanted if all(self._ids[index] for index in pair))
+    def _match(self, stage: str, wanted: set[Pair], closely: bool = False) -> None:
+        pairs = sorted(pair for pair in wanted if all(self.ids[index] for index in pair))
         if not pairs:
-            return []
+            return
+        self._tried.update(pairs)
         listing = self._scratch / "pairs.txt"
         listing.write_text("".join(f"{self._aliases[i]} {self._aliases[j]}\n" for i, j in pairs))
-        with self._open() as database:
+        sift, check = ({"max_ratio": _LOOSER_RATIO}, _STRICTER_CHECK) if closely else ({}, {})
+        with self.open() as database:
             before = database.num_matched_image_pairs()
             # One call, watched from outside: in batches, indexing the photos anew would take as long again.
             with _meanwhile(
-                lambda: self._report(stage, database.num_matched_image_pairs() - before, len(pairs))
+                lambda: self.report(stage, database.num_matched_image_pairs() - before, len(pairs))
             ):
                 self._colmap.match_image_pairs(
-                    self._database,
-                    matching_options={"num_threads": self._threads},
+                    self.database,
+                    matching_options={"num_threads": self.threads, "sift": sift},
                     pairing_options={"match_list_path": listing, "block_size": _PAIRS_AT_ONCE},
-                    verification_options={"ransac": {"random_seed": 0}},
+                    verification_options={"ransac": {"random_seed": 0, **check}},
                 )
             inliers = dict(zip(*database.read_two_view_geometry_num_inliers(), strict=True))
+            if closely:  # so many chance matches would make every later check slow
+                for pair_id in database.read_num_matches()[0]:
+                    if not inliers.get(pair_id):
+                        database.delete_matches(*self._colmap.pair_id_to_image_pair(pair_id))
         key = self._colmap.image_pair_to_pair_id
-        return [(i, j) for i, j in pairs if inliers.get(key(self._ids[i], self._ids[j]))]
+        self.matched = [(i, j) for i, j in sorted(self._tried) if inliers.get(key(self.ids[i], self.ids[j]))]
 
 
 @contextmanager

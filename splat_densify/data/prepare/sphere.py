@@ -24,10 +24,13 @@ _MARGIN = 1.15  # a view is this much wider than its face of the cube, so that t
 _STEEPEST = np.radians(70)  # nearer to a pole, an error in pixels is over three times what it is as an angle
 
 
-def sphere_features(panoramas: Sequence[Path], scratch: Path, threads: int) -> list[tuple[np.ndarray, Any]]:
+def sphere_features(
+    panoramas: Sequence[Path], masks: Sequence[np.ndarray | None], scratch: Path, threads: int
+) -> list[tuple[np.ndarray, Any]]:
     """For panoramas of one size, the positions [N, 2] of their SIFT features in pixels, and the descriptors.
 
-    The views go through files, because pycolmap extracts from arrays on one core only.
+    None lies where a mask is False. The views go through files, because pycolmap extracts from arrays on
+    one core only.
     """
     colmap = load_pycolmap()
     with open_picture(panoramas[0]) as image:
@@ -40,7 +43,7 @@ def sphere_features(panoramas: Sequence[Path], scratch: Path, threads: int) -> l
             list(pool.map(partial(_write_views, focal=focal), panoramas, folders))
         colmap.extract_features(file, views, extraction_options={"num_threads": threads, "sift": sift})
         with colmap.Database.open(file) as database:
-            return [_on_sphere(database, folder.name, focal, size) for folder in folders]
+            return [_on_sphere(database, str(number), focal, size, mask) for number, mask in enumerate(masks)]
 
 
 def _side(focal: float) -> int:
@@ -59,7 +62,9 @@ def _write_views(panorama: Path, folder: Path, focal: float) -> None:
         Image.fromarray(view).save(folder / f"{face}.png", compress_level=0)
 
 
-def _on_sphere(database: Any, folder: str, focal: float, size: Size) -> tuple[np.ndarray, Any]:
+def _on_sphere(
+    database: Any, folder: str, focal: float, size: Size, mask: np.ndarray | None
+) -> tuple[np.ndarray, Any]:
     """The features of one panorama's views. Each view gives those within its face of the cube."""
     colmap, rays, descriptors = load_pycolmap(), [], []
     for face, axes in FACES.items():
@@ -72,5 +77,8 @@ def _on_sphere(database: Any, folder: str, focal: float, size: Size) -> tuple[np
     longitude, latitude = np.arctan2(x, z), np.arctan2(y, np.hypot(x, z))
     pixels = (np.column_stack([longitude / (2 * np.pi), latitude / np.pi]) + 0.5) * size
     kept = np.abs(latitude) < _STEEPEST
+    if mask is not None:
+        column, row = (pixels.astype(int) % size).T
+        kept &= mask[row, column]
     sift = colmap.FeatureExtractorType.SIFT
     return pixels[kept].astype(np.float32), colmap.FeatureDescriptors(sift, np.concatenate(descriptors)[kept])

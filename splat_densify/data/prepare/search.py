@@ -1,0 +1,146 @@
+"""Trying mappers, lenses and matches until a model is sound, and choosing among them by the evidence."""
+
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+from splat_densify.data.capture.optics import absurdity, fields_of_view
+from splat_densify.data.prepare import failures
+from splat_densify.data.prepare.adjusting import largest_turn, polish, thinned, turns
+from splat_densify.data.prepare.calibration import refined, richer_lenses
+from splat_densify.data.prepare.judging import NEARLY_ALL, Verdict, judge, lenses_of, sample_matches, support
+from splat_densify.data.prepare.panoramas import WHOLE
+from splat_densify.data.prepare.sfm import Solver
+from splat_densify.data.prepare.zoom import zoomed_lenses
+from splat_densify.data.wording import counted, some_of
+
+_SAME_TURN = 0.5  # degrees, for two tries to confirm each other
+_LEAST_KEPT = 0.95  # of the support, for a model with a richer lens to replace the best
+
+
+class Search:
+    """`run` returns the best model, or raises an InputError with the reason why none can be trusted."""
+
+    def __init__(self, solver: Solver, notes: list[str]) -> None:
+        self.tries = 0
+        self.apart: set[int] = set()  # the images that some try placed in a smaller, separate model
+        self._solver, self._notes = solver, notes
+        self._best: Verdict | None = None
+        self._is_flat = all(still.projection != WHOLE for still in solver.stills)
+        self._has_zoomed = False
+
+    def run(self) -> Verdict:
+        self._try(at_once=self._is_flat)
+        for closely, at_once in (False, True), (False, False), (True, True), (False, True), (False, False):
+            if self._is_sound():
+                break
+            if closely:
+                self._solver.look_closer(self._best.model.reg_image_ids() if self._best else ())
+            elif at_once:
+                self._adopt_lenses()
+            self._try(at_once and self._is_flat)
+        if self._best and self._best.model.num_points3D():
+            self._try_richer_lenses(self._best)
+        if self._best is None or self._best.fault:
+            raise failures.untrusted(self._neighbours(), self.tries, self._best and self._best.fault)
+        if self._has_zoomed and len(self._best.model.cameras) > 1:
+            self._notes.append(
+                f"The zoom changes, so the dataset has {counted(len(self._best.model.cameras), 'camera')}, "
+                f"with fields of view of {fields_of_view(lenses_of(self._best.model))}."
+            )
+        return self._best
+
+    def _is_sound(self) -> bool:
+        linked = {index for pair in self._solver.matched for index in pair}
+        best = self._best
+        return bool(best and not best.is_doubtful and best.model.num_reg_images() >= NEARLY_ALL * len(linked))
+
+    def _try(self, at_once: bool) -> None:
+        model = self._placed(at_once, set())
+        if model and self.tries == 1 and (lenses := self._zoomed(model)):
+            self._has_zoomed = True
+            self._solver.set_lenses(lenses)
+            self._try(at_once)
+        if model:
+            self._offer(self._judged(model))
+
+    def _placed(self, at_once: bool, known_lenses: set[int]) -> Any:
+        solver, self.tries = self._solver, self.tries + 1
+        stage = "Placing cameras" if self.tries == 1 else f"Placing cameras, try {self.tries}"
+        if not (models := solver.place(stage, at_once, self.tries - 1, known_lenses)):
+            return None
+        self.apart.update(image_id for model in models[1:] for image_id in model.reg_image_ids())
+        solver.report("Checking the poses", 0, 1)
+        with solver.open() as database:
+            polish(models[0], database, known_lenses, solver.threads)
+        return models[0]
+
+    def _judged(self, model: Any) -> Verdict:
+        with self._solver.open() as database:
+            return judge(model, sample_matches(database), len(self._solver.stills))
+
+    def _offer(self, verdict: Verdict, handicap: float = 1.0) -> None:
+        """Keep the better one. Both are weighed on the same matches, which may be newer than the best."""
+        with self._solver.open() as database:
+            samples = sample_matches(database)
+        if self._best and _agree(self._best, verdict):
+            self._best, verdict = (replace(each, is_doubtful=False) for each in (self._best, verdict))
+        if self._best is None or (not verdict.fault, support(verdict.model, samples)) > (
+            not self._best.fault,
+            handicap * support(self._best.model, samples),
+        ):
+            self._best = verdict
+
+    def _neighbours(self) -> float:
+        with self._solver.open() as database:
+            samples = sample_matches(database)
+        shared = {image_id: [0, 0] for image_id in self._solver.ids}
+        for pair, sample in samples.items():
+            for image_id in pair:
+                shared[image_id].append(sample.total)
+        return median(sorted(counts)[-2] for counts in shared.values())
+
+    def _cameras(self) -> dict[int, int]:
+        """The camera id of each image id, in the stills' order."""
+        with self._solver.open() as database:
+            return {i: database.read_image(i).camera_id for i in self._solver.ids if i}
+
+    def _zoomed(self, model: Any) -> dict[int, Any]:
+        if not model.num_points3D():
+            return {}
+        return zoomed_lenses(model, self._cameras(), self._solver.untagged, self._solver.threads)
+
+    def _set_lenses(self, lenses: dict[int, Any]) -> None:
+        self._solver.set_lenses({i: lenses[own] for i, own in self._cameras().items() if own in lenses})
+
+    def _adopt_lenses(self) -> None:
+        """Even a model with wrong poses mostly has a better focal length than the first guess."""
+        model = self._best and self._best.model
+        found = zip(model.reg_image_ids(), lenses_of(model), strict=True) if model else ()
+        cameras = (model.image(i).camera for i, lens in found if not absurdity(lens))
+        self._set_lenses({camera.camera_id: camera for camera in cameras})
+
+    def _try_richer_lenses(self, best: Verdict) -> None:
+        """A lens that needs more freedom has bent the model, which has lost matches, or photos."""
+        solver = self._solver
+        solver.report("Testing the lens", 0, 1)
+        if not (lenses := richer_lenses(thinned(best.model), solver.threads)):
+            return
+        self._set_lenses({lens.camera.camera_id: lens.camera for lens in lenses})
+        if not (model := self._placed(False, {lens.camera.camera_id for lens in lenses})):
+            return
+        notes = []
+        for lens in lenses:
+            images = map(model.image, model.reg_image_ids())
+            if own := sorted(solver.name(i) for i in images if i.camera_id == lens.camera.camera_id):
+                model = refined(model, lens, solver.threads)
+                notes.append(replace(lens, camera=model.camera(lens.camera.camera_id)).note(some_of(own)))
+        self._offer(self._judged(model), _LEAST_KEPT)
+        if self._best and self._best.model is model:
+            self._notes += notes
+
+
+def _agree(first: Verdict, second: Verdict) -> bool:
+    if first.fault or second.fault or set(first.model.reg_image_ids()) != set(second.model.reg_image_ids()):
+        return False
+    return largest_turn(turns(first.model), turns(second.model)) < _SAME_TURN
