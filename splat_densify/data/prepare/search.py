@@ -1,5 +1,6 @@
 """Trying mappers, lenses and matches until a model is sound, and choosing among them by the evidence."""
 
+from copy import copy
 from dataclasses import replace
 from statistics import median
 from typing import Any
@@ -30,7 +31,7 @@ class Search:
         self._has_zoomed = False
 
     def run(self) -> Verdict:
-        self._try(at_once=self._is_flat)
+        self._try_first()
         for closely, at_once in (False, True), (False, False), (True, True), (False, True), (False, False):
             if self._is_sound():
                 break
@@ -56,13 +57,24 @@ class Search:
         return bool(best and not best.is_doubtful and best.model.num_reg_images() >= NEARLY_ALL * len(linked))
 
     def _try(self, at_once: bool) -> None:
-        model = self._placed(at_once, set())
-        if model and self.tries == 1 and (lenses := self._zoomed(model)):
-            self._has_zoomed = True
-            self._solver.set_lenses(lenses)
-            self._try(at_once)
-        if model:
+        if model := self._placed(at_once, set()):
             self._offer(self._judged(model))
+
+    def _try_first(self) -> None:
+        """With the zoom tested on the whole model, since the judge might cut it where the zoom changes."""
+        solver = self._solver
+        if not (model := self._placed(self._is_flat, set())):
+            return
+        cameras = self._cameras()
+        lenses = zoomed_lenses(model, cameras, solver.untagged, solver.threads)
+        shared = {image_id: copy(model.camera(cameras[image_id])) for image_id in lenses}
+        self._offer(self._judged(model))
+        if lenses:
+            solver.set_lenses(lenses)
+            self._try(self._is_flat)
+            self._has_zoomed = bool(self._best and self._best.model is not model)
+            if not self._has_zoomed:
+                solver.set_lenses(shared)
 
     def _placed(self, at_once: bool, known_lenses: set[int]) -> Any:
         solver, self.tries = self._solver, self.tries + 1
@@ -104,11 +116,6 @@ class Search:
         """The camera id of each image id, in the stills' order."""
         with self._solver.open() as database:
             return {i: database.read_image(i).camera_id for i in self._solver.ids if i}
-
-    def _zoomed(self, model: Any) -> dict[int, Any]:
-        if not model.num_points3D():
-            return {}
-        return zoomed_lenses(model, self._cameras(), self._solver.untagged, self._solver.threads)
 
     def _set_lenses(self, lenses: dict[int, Any]) -> None:
         self._solver.set_lenses({i: lenses[own] for i, own in self._cameras().items() if own in lenses})

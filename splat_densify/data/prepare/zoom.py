@@ -10,7 +10,7 @@ from splat_densify.data.prepare.adjusting import ROUGH_STEPS, adjust, thinned
 from splat_densify.data.prepare.extra import load_pycolmap
 
 _LEAST_ZOOM = 0.08  # in log focal length, between the 5th and the 95th percentile
-_LEAST_GAIN = 0.25  # of the cost
+_LEAST_GAIN = 0.06  # of the cost
 _SAME = 0.02  # in log focal length, for a photo to share the lens of those before it
 
 
@@ -24,7 +24,7 @@ def zoomed_lenses(
     """
     placed = set(model.reg_image_ids())
     free = {image_id for image_id in placed if cameras[image_id] in untagged}
-    if not free:
+    if not (free and model.num_points3D()):
         return {}
     colmap, model = load_pycolmap(), thinned(model)
     shared, apart = adjust(model, (), threads, steps=ROUGH_STEPS), _with_a_camera_each(model)
