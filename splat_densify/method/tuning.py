@@ -77,8 +77,8 @@ class MethodTuning:
     pool_from: Time = 0.3
     # Whether a row without a gradient may wait, and make up for its missed updates when it returns.
     skip_unseen: bool = True
-    # Until then, `stride` picks one pixel of each 2 x 2 block. SSIM needs the whole photos at the end.
-    strided_until: TimeOrNever = 0.93
+    # Until then, `stride` picks one pixel of each 2 x 2 block. Fine contrast needs whole photos at the end.
+    strided_until: TimeOrNever = 0.85
 
     # The start: the cloud's share of the budget, and each scale as a multiple of the distance to neighbours.
     start_share: UsuallyShare = 0.85
