@@ -58,7 +58,7 @@ def _poses(dataset: "Dataset") -> tuple[dict[str, str], list[str]]:
     except InputError:
         return rows | {"poses": "not checked, which needs the extra `capture`"}, []
     if not found:
-        return rows | {"poses": "not checked, as neighbouring photos have too few matches"}, []
+        return rows | {"poses": "not checked: too few matches"}, []
     rows["poses"] = (
         f"miss fresh matches by {median(found.values()):.1f} px in {counted(len(found), 'pair')} of photos"
     )

@@ -10,7 +10,8 @@ def test_shows_what_was_found_and_will_be_used(tmp_path, capsys):
     assert " ".join(capsys.readouterr().out.split()) == (
         f"Found model {tmp_path}/sparse/0 cameras PINHOLE 64x48 (1) photos 3 registered points 100 "
         f"Will use photos 3 in {tmp_path}/images sizes 32x24 (3) training 1 photo "
-        "held out 2 photos: a.png, c.png points 100 Nothing looks wrong."
+        "held out 2 photos: a.png, c.png points 100 lens 56 degrees across the longer side "
+        "poses not checked: too few matches Nothing looks wrong."
     )
 
 

@@ -38,7 +38,7 @@ def turn(image, degrees):
 
 def test_a_true_model_passes_whole(synthetic):
     verdict = judge(*synthetic, 9)
-    assert (verdict.fault, verdict.is_doubtful, verdict.model.num_reg_images()) == (None, False, 9)
+    assert not (verdict.fault or verdict.has_play or verdict.is_contradicted or verdict.loose)
 
 
 def test_a_turned_camera_lowers_the_support_and_is_cut_off(synthetic):

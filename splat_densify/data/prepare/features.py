@@ -12,10 +12,8 @@ from splat_densify.data.prepare.extra import load_pycolmap
 from splat_densify.data.prepare.photos import sensor_focal
 from splat_densify.data.prepare.sphere import sphere_features
 
-FEATURES = 4096  # COLMAP keeps whole scales, so a photo ends up with up to twice as many
-
+_FEATURES = 4096  # COLMAP keeps whole scales, so a photo ends up with up to twice as many
 _WORKING_SIZE = 3200  # pixels at which features are found; photos of under three quarters of it are doubled
-_FAINT = {"peak_threshold": 0.002}  # under a third of the usual contrast
 # Of the longer side: 61 degrees across, between a phone's photos and its video, and an action camera's 127.
 _USUAL_FOCAL, _FISHEYE_FOCAL = 0.85, 0.45
 
@@ -35,9 +33,7 @@ def first_guess(photo: Path, is_panorama: bool, fisheye: bool, fov: float | None
     return camera
 
 
-def extract(
-    database: Path, folder: Path, masks: Mapping[str, Path], camera: Any, threads: int, faint: bool
-) -> None:
+def extract(database: Path, folder: Path, masks: Mapping[str, Path], camera: Any, threads: int) -> None:
     """Add photos of one camera to the database. `masks` has their names, and where their masks would be."""
     colmap, scratch = load_pycolmap(), database.parent
     shown = {name: _shown(folder / name, mask) for name, mask in masks.items()}
@@ -58,11 +54,11 @@ def extract(
             plane = np.ones((camera.height, camera.width), bool) if own is None else own
             Image.fromarray(plane).convert("L").save(reader["mask_path"] / f"{name}.png", compress_level=1)
     doubled = max(camera.width, camera.height) < 0.75 * _WORKING_SIZE
-    sift = {"max_num_features": FEATURES, "first_octave": -1 if doubled else 0}
+    sift = {"max_num_features": _FEATURES, "first_octave": -1 if doubled else 0}
     options = {
         "num_threads": threads,
         "max_image_size": _WORKING_SIZE // 2 if doubled else _WORKING_SIZE,
-        "sift": sift | _FAINT if faint else sift,
+        "sift": sift,
     }
     colmap.extract_features(database, folder, list(masks), reader_options=reader, extraction_options=options)
 

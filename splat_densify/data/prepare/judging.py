@@ -41,7 +41,9 @@ class Verdict:
     model: Any  # only the part that holds together firmly
     loose: frozenset[int]  # the images that were placed, but outside of that part
     fault: str | None  # why it cannot be trusted, as a clause
-    is_doubtful: bool  # whether another try might well do better
+    # Two doubts, which are no faults but call for another try:
+    has_play: bool
+    is_contradicted: bool
 
 
 def sample_matches(database: Any) -> Samples:
@@ -82,9 +84,7 @@ def judge(model: Any, samples: Samples, photos: int) -> Verdict:
         map(pixel, model.cameras.values())
     ):
         fault = f"its points miss their features by {error:.1f} pixels"
-    return Verdict(
-        model, frozenset(placed - firm), fault, bool(fault) or not is_tight or misfit > _DOUBTFUL_MISFIT
-    )
+    return Verdict(model, frozenset(placed - firm), fault, not is_tight, misfit > _DOUBTFUL_MISFIT)
 
 
 def support(model: Any, samples: Samples) -> float:

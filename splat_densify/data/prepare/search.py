@@ -1,4 +1,4 @@
-"""Trying mappers, lenses and matches until a model is sound, and choosing among them by the evidence."""
+"""Trying mappers, lenses and seeds until a model is sound, and choosing among them by the evidence."""
 
 from copy import copy
 from dataclasses import replace
@@ -15,6 +15,7 @@ from splat_densify.data.prepare.sfm import Solver
 from splat_densify.data.prepare.zoom import zoomed_lenses
 from splat_densify.data.wording import counted, some_of
 
+_WORSE_ERROR = 1.25  # times a passed model's; a try that fits so much worse has forced photos in
 _SAME_TURN = 0.5  # degrees, for two tries to confirm each other
 _LEAST_KEPT = 0.95  # of the support, for a model with a richer lens to replace the best
 
@@ -32,18 +33,21 @@ class Search:
 
     def run(self) -> Verdict:
         self._try_first()
-        for closely, at_once in (False, True), (False, False), (True, True), (False, True), (False, False):
+        for at_once in True, False, True:
             if self._is_sound():
                 break
-            if closely:
-                self._solver.look_closer(self._best.model.reg_image_ids() if self._best else ())
-            elif at_once:
+            if at_once:
                 self._adopt_lenses()
             self._try(at_once and self._is_flat)
         if self._best and self._best.model.num_points3D():
             self._try_richer_lenses(self._best)
         if self._best is None or self._best.fault:
             raise failures.untrusted(self._neighbours(), self.tries, self._best and self._best.fault)
+        if self._best.has_play or self._best.is_contradicted:
+            self._notes.append(
+                "The matches hold some cameras only loosely, so their poses may be off by a degree or more. "
+                "More photos, or larger ones, hold them better."
+            )
         if self._has_zoomed and len(self._best.model.cameras) > 1:
             self._notes.append(
                 f"The zoom changes, so the dataset has {counted(len(self._best.model.cameras), 'camera')}, "
@@ -54,7 +58,9 @@ class Search:
     def _is_sound(self) -> bool:
         linked = {index for pair in self._solver.matched for index in pair}
         best = self._best
-        return bool(best and not best.is_doubtful and best.model.num_reg_images() >= NEARLY_ALL * len(linked))
+        if best is None or best.fault or best.has_play or best.is_contradicted:
+            return False
+        return best.model.num_reg_images() >= NEARLY_ALL * len(linked)
 
     def _try(self, at_once: bool) -> None:
         if model := self._placed(at_once, set()):
@@ -93,14 +99,17 @@ class Search:
 
     def _offer(self, verdict: Verdict, handicap: float = 1.0) -> None:
         """Keep the better one. Both are weighed on the same matches, which may be newer than the best."""
+        if self._best and not self._best.fault and _error(verdict) > _WORSE_ERROR * _error(self._best):
+            return
         with self._solver.open() as database:
             samples = sample_matches(database)
         if self._best and _agree(self._best, verdict):
-            self._best, verdict = (replace(each, is_doubtful=False) for each in (self._best, verdict))
-        if self._best is None or (not verdict.fault, support(verdict.model, samples)) > (
-            not self._best.fault,
-            handicap * support(self._best.model, samples),
-        ):
+            self._best, verdict = (replace(each, has_play=False) for each in (self._best, verdict))
+
+        def rank(each: Verdict, weight: float) -> tuple[bool, bool, float]:
+            return not each.fault, not each.is_contradicted, weight * support(each.model, samples)
+
+        if self._best is None or rank(verdict, 1) > rank(self._best, handicap):
             self._best = verdict
 
     def _neighbours(self) -> float:
@@ -145,6 +154,10 @@ class Search:
         self._offer(self._judged(model), _LEAST_KEPT)
         if self._best and self._best.model is model:
             self._notes += notes
+
+
+def _error(verdict: Verdict) -> float:
+    return verdict.model.compute_mean_reprojection_error()
 
 
 def _agree(first: Verdict, second: Verdict) -> bool:

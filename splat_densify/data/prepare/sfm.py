@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,6 @@ from splat_densify.data.prepare.stills import Report, Still, mask_path
 _MOST_EXTRACTING_THREADS = 8  # each holds a scale space of about a gigabyte
 _PAIRS_AT_ONCE = 200  # COLMAP keeps the features of twice as many photos in memory
 _FEWEST_SHARING = 3  # photos; with fewer, an unknown focal length is left to the mapper to try out
-_LOOSER_RATIO = 0.9  # of the distances to the best and the second best descriptor; COLMAP's is 0.8
 _STRICTER_CHECK = {"max_error": 2.0, "max_num_trials": 2000}
 # COLMAP starts from no pair that moves straight ahead, as in a walk down a street, and wants 30 inliers.
 _DARING = {"init_max_forward_motion": 1.0, "abs_pose_min_num_inliers": 15}
@@ -85,7 +84,7 @@ class Solver:
                 if not database.exists_camera(camera_id):
                     database.write_camera(camera, use_camera_id=True)
             self._cameras.append((camera, own))
-        self._extract("Finding features", faint=False)
+        self._extract()
 
     def match(self) -> None:
         count = len(self.stills)
@@ -99,20 +98,6 @@ class Solver:
             )
         self._match("Matching likely pairs", pairing.likely_pairs(self.stills, vectors))
         self._match("Matching more pairs", pairing.bridging_pairs(vectors, self.matched, self._tried))
-
-    def look_closer(self, placed: Collection[int]) -> None:
-        """Match anew and less choosily, with fainter features if there were few. `placed` has image ids."""
-        wanted = {(i, j) for i, j in self._tried if j - i <= 3 or not {self.ids[i], self.ids[j]} <= {*placed}}
-        is_bare = np.median(self.counts) < features.FEATURES / 2
-        with self.open() as database:
-            database.clear_matches()
-            database.clear_two_view_geometries()
-            if is_bare:
-                database.clear_keypoints()
-                database.clear_descriptors()
-        if is_bare:
-            self._extract("Finding fainter features", faint=True)
-        self._match("Matching more closely", wanted | set(self.matched), closely=True)
 
     def set_lenses(self, lenses: Mapping[int, Any]) -> None:
         """Give images, by their ids, these cameras, and check all matches again in their light."""
@@ -206,28 +191,27 @@ class Solver:
             frame.add_data_id(image.data_id)
             database.write_frame(frame, use_frame_id=True)
 
-    def _extract(self, stage: str, faint: bool) -> None:
+    def _extract(self) -> None:
         threads, done = min(self.threads, _MOST_EXTRACTING_THREADS), 0
         for camera, own in self._cameras:
             for start in range(0, len(own), 4 * threads):
-                self.report(stage, done, len(self.stills))
+                self.report("Finding features", done, len(self.stills))
                 batch = own[start : start + 4 * threads]
                 masks = {self._aliases[i]: mask_path(self._images, self.stills[i].name) for i in batch}
-                features.extract(self.database, self._linked, masks, camera, threads, faint)
+                features.extract(self.database, self._linked, masks, camera, threads)
                 done += len(batch)
         with self.open() as database:
             ids = {image.name: image.image_id for image in database.read_all_images()}
             self.ids = [ids.get(alias, 0) for alias in self._aliases]
             self.counts = [database.num_keypoints_for_image(image_id) for image_id in self.ids]
 
-    def _match(self, stage: str, wanted: set[Pair], closely: bool = False) -> None:
+    def _match(self, stage: str, wanted: set[Pair]) -> None:
         pairs = sorted(pair for pair in wanted if all(self.ids[index] for index in pair))
         if not pairs:
             return
         self._tried.update(pairs)
         listing = self._scratch / "pairs.txt"
         listing.write_text("".join(f"{self._aliases[i]} {self._aliases[j]}\n" for i, j in pairs))
-        sift, check = ({"max_ratio": _LOOSER_RATIO}, _STRICTER_CHECK) if closely else ({}, {})
         with self.open() as database:
             before = database.num_matched_image_pairs()
             # One call, watched from outside: in batches, indexing the photos anew would take as long again.
@@ -236,15 +220,11 @@ class Solver:
             ):
                 self._colmap.match_image_pairs(
                     self.database,
-                    matching_options={"num_threads": self.threads, "sift": sift},
+                    matching_options={"num_threads": self.threads},
                     pairing_options={"match_list_path": listing, "block_size": _PAIRS_AT_ONCE},
-                    verification_options={"ransac": {"random_seed": 0, **check}},
+                    verification_options={"ransac": {"random_seed": 0}},
                 )
             inliers = dict(zip(*database.read_two_view_geometry_num_inliers(), strict=True))
-            if closely:  # so many chance matches would make every later check slow
-                for pair_id in database.read_num_matches()[0]:
-                    if not inliers.get(pair_id):
-                        database.delete_matches(*self._colmap.pair_id_to_image_pair(pair_id))
         key = self._colmap.image_pair_to_pair_id
         self.matched = [(i, j) for i, j in sorted(self._tried) if inliers.get(key(self.ids[i], self.ids[j]))]
 
