@@ -7,6 +7,7 @@ import numpy as np
 from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.limits import MAX_COORDINATE
 from splat_densify.data.capture.model import Shot
+from splat_densify.data.capture.optics import absurdity
 from splat_densify.data.wording import counted, some_of
 
 FEWEST_POINTS = 100  # training fills a smaller cloud up, with random points if matching finds none
@@ -77,6 +78,13 @@ def view_notes(
         notes.append(
             f"The focal length or principal point looks wrong for {some_of(odd)}. Both must be in pixels, "
             "from the top left corner."
+        )
+    elif absurd := {
+        name: fault for name, lens in zip(names, lenses, strict=True) if (fault := absurdity(lens))
+    }:
+        notes.append(
+            f"The poses are probably wrong: the lens of {some_of(list(absurd))} "
+            f"{next(iter(absurd.values()))}, which no real one does. `prepare` finds them anew."
         )
     if len(points) >= 100:
         sample = points[:: 1 + len(points) // _SAMPLE]
