@@ -20,7 +20,7 @@ PARTS = {
     "gpu": ("gpu.command", "a training step and a whole run on CUDA, beside plain gsplat's"),
     "prepare": ("data.prepare", "the time that `prepare` takes, and the quality of its poses"),
     "poses": ("data.poses", "the poses that `prepare` finds in shrunk photos without tags, against given ones"),
-    "lens": ("data.lens", "the same on stretched and off-centre copies of the scenes"),
+    "lens": ("data.lens", "the poses that it finds in stretched and off-centre copies of the scenes"),
     "panoramas": ("data.panoramas", "the poses that `prepare` finds on a ray-traced 360-degree walk"),
     "reading": ("data.reading", "the time to read a dataset"),
     "mesh": ("data.mesh", "how near `mesh` comes to the true surface, and its time and memory"),
