@@ -61,7 +61,7 @@ def test_names_stay_text(browser, scored):
     browser.get(write_report(replace(started, notes=(AWKWARD,)), finished, None, {"alpha": AWKWARD}).as_uri())
     shown = AWKWARD.replace("\udcff", "\\udcff")
     assert browser.find_elements("id", "odd") == []
-    assert browser.find_element("tag name", "body").text.count(shown) == 3
+    assert browser.find_element("tag name", "body").text.count(shown) == 4
     assert browser.find_element("tag name", "img").get_attribute("alt") == f"Photo: {shown}"
 
 
