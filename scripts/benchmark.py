@@ -19,7 +19,7 @@ PARTS = {
     "strategy": ("speed.strategy", "the strategy's hooks and rounds, beside DefaultStrategy's"),
     "gpu": ("gpu.command", "a training step and a whole run on CUDA, beside plain gsplat's"),
     "prepare": ("data.prepare", "the time that `prepare` takes, and the quality of its poses"),
-    "poses": ("data.poses", "the poses that `prepare` finds in shrunk photos without tags, against given ones"),
+    "poses": ("data.poses", "the poses that it finds in shrunk photos without tags, against given ones"),
     "lens": ("data.lens", "the poses that it finds in stretched and off-centre copies of the scenes"),
     "panoramas": ("data.panoramas", "the poses that `prepare` finds on a ray-traced 360-degree walk"),
     "reading": ("data.reading", "the time to read a dataset"),
