@@ -86,7 +86,7 @@ class Trimmed:
         self._fit = self._fit_to_gps(dataset) if placement.scale == "gps" else None
 
     def cut(self, clean_by: Dataset | None = None) -> None:
-        """Remove the Gaussians outside the region, and the fog that these photos can do without."""
+        """Remove the Gaussians outside the region, and clean the rest by these photos."""
         box, automatic = self.region, self._placement.crop == "auto"
         kept = box.holds(self.splats) if box else np.ones(len(self.splats), bool)
         if box and automatic and (solid := kept & box.dwarfs(self.splats)).any():
@@ -94,12 +94,12 @@ class Trimmed:
         if clean_by:
             from splat_densify.present.colors import calmed  # It needs torch, which is slow to load.
 
+            self._require_gaussians()
             self.splats = calmed(self.splats, self.cameras)
         self._keep(kept, "outside the crop")
         if clean_by:
-            from splat_densify.present.cleaning import find_fog  # It needs torch, which is slow to load.
+            from splat_densify.present.cleaning import find_fog
 
-            self._require_gaussians()
             _log.warning("Looking for floaters and fog...")
             fog = find_fog(self._as_trained[0], clean_by, self._as_trained[1], kept)
             self._keep(~fog[kept], "floaters and fog")

@@ -34,15 +34,15 @@ def spiral(count):
     return np.column_stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z])
 
 
-def scene():
+def scene(sky=12):
     """The ball has a radius of 1, and is warm where x is high."""
     normals = np.vstack([spiral(BALL), spiral(200)])
-    radii = np.where(np.arange(len(normals)) < BALL, 1, 12)[:, None]
+    radii = np.where(np.arange(len(normals)) < BALL, 1, sky)[:, None]
     x, y, z = normals.T
     splats = replace(
-        balls(MIDDLE + radii * normals, np.where(x[:, None] > 0, WARM, COLD)),
+        balls(MIDDLE + radii * normals, np.where(radii == 1, np.where(x[:, None] > 0, WARM, COLD), 0.1)),
         quats=np.column_stack([1 + z, -y, x, 0 * z]),
-        log_scales=np.log(np.where(radii == 1, 0.06, 2.5) * [1, 1, 0.01]),
+        log_scales=np.log(np.where(radii == 1, 0.06, sky / 5) * [1, 1, 0.01]),
     )
     turns = [(heading + pitch, pitch) for pitch in (-50, 0, 50) for heading in range(0, 360, 72)]
     eyes = [Rotation.from_euler("xz", [-p, h], degrees=True).apply([0, -3.5, 0]) for h, p in turns]
@@ -61,8 +61,8 @@ def run(tmp_path_factory):
     return saved(tmp_path_factory.mktemp("ball"))
 
 
-def meshed(**options):
-    mesh = building.build_mesh(*scene(), torch.device("cpu"), **options)
+def meshed(sky=12, **options):
+    mesh = building.build_mesh(*scene(sky), torch.device("cpu"), **options)
     return trimesh.Trimesh(mesh.vertices - MIDDLE, mesh.faces, process=False), mesh.colors
 
 
@@ -79,6 +79,10 @@ def test_the_ball_is_closed_across_blocks_and_has_its_colours_and_no_sky(monkeyp
     for side, color in (1, WARM), (-1, COLD):
         errors = np.abs(colors[side * mesh.vertices[:, 0] > 0.5] - 255 * color)
         assert errors.mean() < 1.5 and errors.max() < 15  # An outline blends with what lies behind it.
+
+
+def test_a_plain_backdrop_that_fills_the_photos_is_left_out_even_if_it_is_near():
+    assert_is_the_ball(meshed(sky=6)[0], 0.04)
 
 
 def test_few_faces_keep_the_shape_and_the_colours():
