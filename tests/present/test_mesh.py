@@ -26,7 +26,7 @@ building = pytest.importorskip("splat_densify.present.meshing.building")
 TILT = Rotation.from_rotvec([0.3, 0.5, -0.2]).as_matrix()
 MIDDLE = np.array([5.0, -2, 1])
 WARM, COLD = np.array([0.8, 0.4, 0.2]), np.array([0.1, 0.3, 0.9])
-BALL = 1500  # Gaussians. The others are the sky's.
+BALL, SKY = 1500, 1000  # Gaussians
 
 
 def spiral(count):
@@ -36,13 +36,13 @@ def spiral(count):
 
 def scene(sky=12):
     """The ball has a radius of 1, and is warm where x is high."""
-    normals = np.vstack([spiral(BALL), spiral(200)])
+    normals = np.vstack([spiral(BALL), spiral(SKY)])
     radii = np.where(np.arange(len(normals)) < BALL, 1, sky)[:, None]
     x, y, z = normals.T
     splats = replace(
-        balls(MIDDLE + radii * normals, np.where(radii == 1, np.where(x[:, None] > 0, WARM, COLD), 0.1)),
+        balls(MIDDLE + radii * normals, np.where((x[:, None] > 0) & (radii == 1), WARM, COLD)),
         quats=np.column_stack([1 + z, -y, x, 0 * z]),
-        log_scales=np.log(np.where(radii == 1, 0.06, sky / 5) * [1, 1, 0.01]),
+        log_scales=np.log(np.where(radii == 1, 0.06, sky / 12) * [1, 1, 0.01]),
     )
     turns = [(heading + pitch, pitch) for pitch in (-50, 0, 50) for heading in range(0, 360, 72)]
     eyes = [Rotation.from_euler("xz", [-p, h], degrees=True).apply([0, -3.5, 0]) for h, p in turns]
@@ -78,7 +78,7 @@ def test_the_ball_is_closed_across_blocks_and_has_its_colours_and_no_sky(monkeyp
     assert_is_the_ball(mesh, 0.04)
     for side, color in (1, WARM), (-1, COLD):
         errors = np.abs(colors[side * mesh.vertices[:, 0] > 0.5] - 255 * color)
-        assert errors.mean() < 1.5 and errors.max() < 15  # An outline blends with what lies behind it.
+        assert errors.max() < 6  # The sky is cold, and must not tint the warm side's outline.
 
 
 def test_a_plain_backdrop_that_fills_the_photos_is_left_out_even_if_it_is_near():
@@ -133,7 +133,7 @@ def test_bad_flags_leave_no_file(cli, run, tmp_path, name, flags, cause):
 
 def test_bad_scenes_are_named(cli, run, tmp_path, monkeypatch):
     haze, out = tmp_path / "splats.ply", tmp_path / "a.obj"
-    export_splats(haze, replace(scene()[0], opacity_logits=np.full(BALL + 200, -5)))
+    export_splats(haze, replace(scene()[0], opacity_logits=np.full(BALL + SKY, -5)))
     assert "has none. Give its --dataset" in cli("mesh", haze, out)[2]
     shutil.copy(run / "cameras.json", tmp_path)
     assert "no opaque surface" in cli("mesh", haze, out)[2]

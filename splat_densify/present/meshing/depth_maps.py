@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.ndimage import maximum_filter, minimum_filter
 
 from splat_densify.data.dataset import Camera
 from splat_densify.data.splats import Splats
@@ -14,6 +15,7 @@ from splat_densify.train.model import draw, from_splats
 from splat_densify.train.views import View
 
 _LONGER_SIDE = 640  # pixels, at most
+_SOFT, _STEP = 7, 1.2  # the width of an outline in pixels, and the least ratio of depths across it
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class DepthMap:
     viewmat: np.ndarray
     depth: np.ndarray  # [H, W], 0 where the ray meets nothing
     colors: np.ndarray  # uint8 [H, W, 3]
+    outline: np.ndarray  # bool [H, W]: where a colour may be blended with one from much nearer or farther
 
     def points(self) -> np.ndarray:
         """[H, W, 3]."""
@@ -46,4 +49,6 @@ def depth_maps(
         image, alpha, info = draw(gaussians, view, antialiased=splats.antialiased)
         depth = opaque_depth(gaussians, info, view.K[0], view.viewmat[0])
         colors = (255 * image / alpha[0].clamp(min=1e-6)).clamp(0, 255).round().byte()
-        yield DepthMap(K, viewmat, depth.cpu().numpy(), colors.cpu().numpy())
+        depths = depth.cpu().numpy()
+        outline = maximum_filter(depths, _SOFT) > _STEP * minimum_filter(depths, _SOFT)
+        yield DepthMap(K, viewmat, depths, colors.cpu().numpy(), outline)

@@ -46,18 +46,19 @@ def fuse(maps: Sequence[DepthMap], grid: Grid) -> Field:
     sums, colors = np.zeros((*shape, 3), np.float32), np.zeros((*shape, 4), np.float32)
     for each in maps:
         projection = (each.K @ each.viewmat[:3]).astype(float) * [grid.cell, grid.cell, grid.cell, 1]
-        parallel(_add, len(sums), grid, projection, each.depth, each.colors, sums, colors)
+        parallel(_add, len(sums), grid, projection, (each.depth, each.colors, each.outline), sums, colors)
     distances, weights, support = np.moveaxis(sums, -1, 0)
     with np.errstate(invalid="ignore"):
         return Field(distances / weights, support, colors)
 
 
 @kernel
-def _add(counter: Any, grid: Grid, projection: Any, depth: Any, image: Any, sums: Any, colors: Any) -> None:
+def _add(counter: Any, grid: Grid, projection: Any, pictures: Any, sums: Any, colors: Any) -> None:
     """One map's vote on each sample that it sees, or that lies just behind what it sees.
 
     A ray that passes through votes for air, which takes away what only a few cameras take for a surface.
     """
+    depth, image, outline = pictures
     (height, width), reach = depth.shape, REACH * grid.depth
     for block in tasks(counter, len(sums)):
         i, j, k = grid.blocks[block, 0] * CELLS, grid.blocks[block, 1] * CELLS, grid.blocks[block, 2] * CELLS
@@ -79,7 +80,7 @@ def _add(counter: Any, grid: Grid, projection: Any, depth: Any, image: Any, sums
             if gap < 1:
                 if abs(gap) < _CLOSE:
                     sums[block, a, b, c, 2] += min(nearness, _MOST_SUPPORT)
-                else:
+                if abs(gap) >= _CLOSE or outline[row, column]:
                     weight *= _FAINT
                 for channel in range(3):
                     colors[block, a, b, c, channel] += weight * image[row, column, channel]
