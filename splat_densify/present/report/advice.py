@@ -17,6 +17,7 @@ from splat_densify.train.focus import focus_flag
 
 NOTABLE_CORRECTION_DB = 0.5
 _OVERFIT_DB, _RISING_DB, _OUTLIER_DB = 0.5, 0.1, 3.0
+_STALLED_DB = 16.0  # sound poses give more even on few photos
 _FEW_VISITS = 20  # steps for each training photo
 _SEE_THROUGH = 0.85
 _LARGE_COUNT = 300_000
@@ -121,6 +122,13 @@ def _faults(run: Run) -> Iterator[Advice]:
             run.again("scored", test_every=8, init=None),
         )
         return
+    if _stalled(run):
+        yield Advice(
+            "Check the camera poses",
+            f"Test PSNR stalled at {metrics['psnr']:.1f} dB, which more Gaussians will not mend. The usual "
+            "cause is wrong poses, or else too few photos. `prepare` finds poses anew, and this tests them:",
+            run.command("inspect", "."),
+        )
     yield from _exposure(run)
     yield from _worst_photo(run)
     if drop := _overfit(run):
@@ -195,7 +203,7 @@ def _color_gain(scores: Mapping[str, Any]) -> float:
 
 def _improvements(run: Run) -> Iterator[Advice]:
     settings, dataset, metrics = run.started.settings, run.started.dataset, run.finished.metrics
-    if not _overfit(run):
+    if not (_overfit(run) or _stalled(run)):
         if reason := _unfinished(run):
             yield Advice("Train for longer", reason, run.again("longer", steps=2 * settings.steps))
         if run.cap and metrics["peak_gaussians"] >= 0.95 * run.cap and 2 * run.cap <= MAX_GAUSSIANS:
@@ -244,6 +252,13 @@ def _overfit(run: Run) -> float:
     psnrs = list(_probes(run).values())
     drop = max(psnrs) - psnrs[-1] if psnrs else 0
     return drop if drop >= _OVERFIT_DB else 0
+
+
+def _stalled(run: Run) -> bool:
+    """Whether the held-out PSNR is low, even with colours matched, and has stopped rising."""
+    metrics = run.finished.metrics
+    is_low = metrics["psnr"] is not None and metrics["psnr"] + _color_gain(metrics) < _STALLED_DB
+    return is_low and not _unfinished(run)
 
 
 def _unfinished(run: Run) -> str:
