@@ -12,6 +12,7 @@ from splat_densify.render.channels import RasterizeMode, RenderMode
 from splat_densify.render.checks import check_inputs
 from splat_densify.render.cpu.arrays import Arena, as_array
 from splat_densify.render.cpu.autograd import Blend, Project
+from splat_densify.render.cpu.constants import TILE
 from splat_densify.render.cpu.drawer import draw
 from splat_densify.render.cpu.ellipse import Frustum
 from splat_densify.render.cpu.raster import Raster
@@ -80,6 +81,7 @@ def _blend(
         "tiles_per_gauss": torch.from_numpy(np.diff(tiles.firsts).reshape(splats.depths.shape)),
         "isect_ids": torch.from_numpy(packed_keys(tiles, depths)),
         "flatten_ids": flatten_ids,
+        "tile_size": TILE,
         "isect_offsets": torch.from_numpy(offsets),
     }
     return images, alphas, lists
