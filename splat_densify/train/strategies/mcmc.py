@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from splat_densify.kernels.upstream import mcmc, ops
+from splat_densify.render.geometry.opaque import rotated
 
 # The noise gate counts as shut below sigmoid(-14) < 1e-6, which float32 positions barely register.
 _GATE_SHUT = 14
@@ -78,9 +79,4 @@ def times_covariance(vectors: Tensor, quats: Tensor, log_scales: Tensor) -> Tens
     """R S^2 R^T v for each row, without building a matrix."""
     quats = normalize(quats, dim=1)
     w, axis = quats[:, :1], quats[:, 1:]
-    return _rotate(_rotate(vectors, w, -axis) * (2 * log_scales).exp(), w, axis)
-
-
-def _rotate(vectors: Tensor, w: Tensor, axis: Tensor) -> Tensor:
-    twice = 2 * torch.linalg.cross(axis, vectors)
-    return vectors + w * twice + torch.linalg.cross(axis, twice)
+    return rotated(rotated(vectors, w, -axis) * (2 * log_scales).exp(), w, axis)
