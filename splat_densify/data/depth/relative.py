@@ -28,6 +28,8 @@ def fit_relative(dataset: Dataset, maps: DepthMaps, points: np.ndarray) -> Depth
     for index, (row, column, depths) in sightings.items():
         if line := fit_line(stored[index][row, column], depths, inverse):
             lines[index] = line
+    if not lines:
+        raise InputError("No scale and shift make any depth map fit the points in its photo.")
     return replace(maps.only(lines), lines=lines)
 
 
