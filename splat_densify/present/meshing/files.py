@@ -15,6 +15,7 @@ _UNLIT = "KHR_materials_unlit"
 
 def write_mesh(path: Path, ending: str, mesh: Mesh, *, overwrite: bool = False) -> int:
     """Returns the file's size."""
+    data: Any  # text for an OBJ, and otherwise bytes
     if ending == ".glb":
         shown = mesh.colors / 255
         linear = np.where(shown <= 0.04045, shown / 12.92, ((shown + 0.055) / 1.055) ** 2.4)

@@ -51,7 +51,7 @@ def _walk(
                     if not 0 <= fall <= reach:
                         continue
                     behind = np.float32(before * (1 - opacity * math.exp(-fall)))
-                    middle = max(min(before, BEGUN) - max(behind, OVER), 0.0)
+                    middle = max(min(before, BEGUN) - max(float(behind), OVER), 0.0)
                     taken[row, column] += middle
                     sums[row, column] += middle * depth
                     if before > HALF >= behind:
