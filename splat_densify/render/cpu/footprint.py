@@ -143,7 +143,7 @@ def blocks_reached(f: Footprint) -> np.uint64:
 
 @inline
 def may_clamp(f: Footprint) -> bool:
-    return f.level > np.float32(_CLAMP_LEVEL)
+    return bool(f.level > np.float32(_CLAMP_LEVEL))
 
 
 @inline
