@@ -8,7 +8,6 @@ from torch import Tensor
 
 from splat_densify.render.back_end import Options, Rendering, Scene
 from splat_densify.render.channels import finish_depth, to_blend
-from splat_densify.render.cpu.constants import TILE
 from splat_densify.render.shading import shade
 
 
@@ -49,7 +48,7 @@ def render_in_stages(
     info: dict[str, Any] = {"batch_ids": batch_ids, "camera_ids": camera_ids, "gaussian_ids": gaussian_ids}
     info |= {name: values for name, values in splats._asdict().items() if name != "forms"}
     info |= dict(zip(("tile_height", "tile_width"), lists["isect_offsets"].shape[1:], strict=True)) | lists
-    info |= {"width": int(scene.width), "height": int(scene.height), "tile_size": TILE}
+    info |= {"width": int(scene.width), "height": int(scene.height)}
     return finish_depth(images, alphas, mode), alphas, info | {"n_batches": 1, "n_cameras": cameras}
 
 

@@ -116,7 +116,7 @@ def instructions(dataset: Dataset, model: Path, size: tuple[int, int]) -> str:
         code["add_gradients"].loops()[0]
     )
 
-    loops, totals = [], Counter[str]()
+    loops, totals = [], dict.fromkeys(("ours", "boxes", "exact"), 0.0)
     for name, short in ("forward", "Fwd"), ("backward", "Bwd"):
         ours = code[name]
         theirs = gsplat_kernel(
@@ -134,7 +134,7 @@ def instructions(dataset: Dataset, model: Path, size: tuple[int, int]) -> str:
             totals[lists] += turns[f"{lists} {name} batches"] * (len(batch) - len(hit))
         loops.append([name, str(len(hit)), str(miss), str(inner), str(outer - inner)])
 
-    projection = 0
+    projection = 0.0
     for short, mark in ("fwd", "MUFU.LG2"), ("bwd", "RED"):
         theirs = gsplat_kernel(
             "ProjectionEWA3DGSFused.cu", f"projection_ewa_3dgs_fused_{short}_kernel", "float"

@@ -18,7 +18,7 @@ from splat_densify.render.cuda.drawer import draw
 from splat_densify.render.cuda.ellipse import triple
 from splat_densify.render.cuda.projection import project
 from splat_densify.render.cuda.raster import COLOR, SUMS, Pictures, Raster, as_pictures, new_table
-from splat_densify.render.cuda.tile_lists import Boxes, Room, grid_of, store_box, tile_lists
+from splat_densify.render.cuda.tile_lists import TILE, Boxes, Room, grid_of, store_box, tile_lists
 from splat_densify.render.in_view import Model, Picture, Shot
 from splat_densify.render.stages import Splats, render_in_stages
 
@@ -88,6 +88,7 @@ def _blend(
         "tiles_per_gauss": boxes.counts.view(splats.depths.shape),
         "isect_ids": tiles << 32 | depths.view(torch.int32).index_select(0, ids),
         "flatten_ids": ids,
+        "tile_size": TILE.value,
         "isect_offsets": torch.searchsorted(lists.tiles, every, out_int32=True).view(cameras, down, across),
     }
     info["flatten_ids"].weighted_sums = raster.weighted_sums  # without adding a key that gsplat does not have

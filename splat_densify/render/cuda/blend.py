@@ -180,7 +180,8 @@ def forward(
 def _swapped(values: tl.tensor, BIT: tl.constexpr) -> tl.tensor:
     """From the thread whose number differs in `BIT`. The compiler reduces this to one shuffle."""
     bits = tl.reshape(values.to(tl.int32, bitcast=True), [16 // BIT, 2, BIT])
-    return tl.reshape(tl.sum(bits, 1)[:, None, :] - bits, [32]).to(tl.float32, bitcast=True)
+    other = (tl.sum(bits, 1)[:, None, :] - bits).to(tl.int64)  # as the interpreter of Triton 3.0 sums anyway
+    return tl.reshape(other.to(tl.int32), [32]).to(tl.float32, bitcast=True)
 
 
 @triton.jit
