@@ -33,8 +33,12 @@ COMMANDS = (
     "export adam/splats.ply adam.spz",
 )
 EXAMPLES = "tests/test_docs.py::test_python_examples_run"
-EXTRAS = ("capture", "viewer")
-COMMANDS_WITH_EXTRAS = ("render adam.spz --out orbit.mp4 --frames 2", "export adam.spz adam.html")
+EXTRAS = ("capture", "viewer", "mesh")
+COMMANDS_WITH_EXTRAS = (
+    "render adam.spz --out orbit.mp4 --frames 2",
+    "export adam.spz adam.html",
+    "mesh default default.glb --faces 500",
+)
 
 
 def main(keep: Path | None = None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from trimesh import Trimesh
 
-from splat_densify.data.splats.glb.layout import TO_GLTF
+from splat_densify.data.splats.glb.layout import TO_GLTF, linear_light
 from splat_densify.files import atomic_write
 from splat_densify.present.meshing.surface import Mesh
 
@@ -17,9 +17,7 @@ def write_mesh(path: Path, ending: str, mesh: Mesh, *, overwrite: bool = False) 
     """Returns the file's size."""
     data: Any  # text for an OBJ, and otherwise bytes
     if ending == ".glb":
-        shown = mesh.colors / 255
-        linear = np.where(shown <= 0.04045, shown / 12.92, ((shown + 0.055) / 1.055) ** 2.4)
-        colors = {"_COLOR": linear.clip(0, 1).astype(np.float32)}
+        colors = {"_COLOR": linear_light(mesh.colors / 255).clip(0, 1).astype(np.float32)}
         shape = Trimesh(mesh.vertices @ TO_GLTF.T, mesh.faces, vertex_attributes=colors, process=False)
         data = shape.export(file_type="glb", include_normals=True, tree_postprocessor=_show_colors)
     else:

@@ -19,6 +19,7 @@ from splat_densify.values import Decay, Opacity, Share, Time, typed_table
 _STANDARD_SIZE = 1300
 _COARSE_FROM = 400  # pixels. Smaller photos take too little of a step's time for halving them to pay
 _COARSER_BELOW = 4_000  # steps. Such a run learns too little of the finest detail to miss it
+_STRIDED_FROM = 2_000  # steps. A shorter run loses as much by strides as by the steps that they pay for
 WHOLE_PHOTOS: dict[str, Any] = {"coarse_until": 0.0, "strided_until": 0.0}
 
 
@@ -90,6 +91,8 @@ def tuning_for(
         tuning = replace(tuning, **WHOLE_PHOTOS)
     elif steps < _COARSER_BELOW:
         tuning = replace(tuning, coarse_until=0.7)
+    if steps < _STRIDED_FROM:
+        tuning = replace(tuning, strided_until=0.0)
     if plain:
         tuning = replace(tuning, backdrop=0.0)
     tuning = replace(tuning, **typed_table(overrides or {}, get_type_hints(Tuning), "[tuning]"))

@@ -51,8 +51,7 @@ def _attributes(splats: Splats, losses: Losses) -> dict[str, np.ndarray]:
         **dict(zip(layout.harmonic_names(splats.sh_degree), harmonics, strict=True)),
     }
     # A reader without the extension shows points in this colour, which glTF takes as linear light.
-    shown = base_colors(splats).clip(0, 1)
-    linear = np.where(shown <= 0.04045, shown / 12.92, ((shown + 0.055) / 1.055) ** 2.4)
+    linear = layout.linear_light(base_colors(splats).clip(0, 1))
     fallback = np.round(65535 * np.hstack([linear, opacity_column(splats)])).astype("<u2")
     return {name: values.astype("<f4") for name, values in floats.items()} | {"COLOR_0": fallback}
 

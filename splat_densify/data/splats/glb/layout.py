@@ -26,3 +26,8 @@ def harmonic_names(degree: int) -> list[str]:
     return [
         f"{EXTENSION}:SH_DEGREE_{band}_COEF_{n}" for band in range(degree + 1) for n in range(2 * band + 1)
     ]
+
+
+def linear_light(srgb: np.ndarray) -> np.ndarray:
+    """From 0 to 1, as glTF wants the colours of vertices."""
+    return np.where(srgb <= 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)
