@@ -53,6 +53,8 @@ def test_a_sound_run_is_only_told_how_to_share(advice):
         ({"curve": (20, 24, 25, 26)}, "--steps 2000"),
         ({"curve": (20, 27, 26, 25), "peak_gaussians": 500}, "--sh-degree 1"),
         ({"peak_gaussians": 500}, "--budget 1000"),
+        ({"curve": (13, 13.7, 13.7, 13.7), "psnr": 13.7, "peak_gaussians": 500}, " inspect "),
+        ({"curve": (11, 12, 13, 14), "psnr": 14}, "--steps 2000"),
         ({"max_size": 16}, "--max-size 32"),
         ({"psnr": None, "curve": (), "psnrs": ()}, "--test-every 8"),
         ({"psnr_corrected": 28}, "--exposure on"),

@@ -42,7 +42,7 @@ class Search:
         if self._best and self._best.model.num_points3D():
             self._try_richer_lenses(self._best)
         if self._best is None or self._best.fault:
-            raise failures.untrusted(self._neighbours(), self.tries, self._best and self._best.fault)
+            raise failures.untrusted(self._neighbours(), self.tries, self._best.fault if self._best else None)
         if self._best.has_play or self._best.is_contradicted:
             self._notes.append(
                 "The matches hold some cameras only loosely, so their poses may be off by a degree or more. "
@@ -131,10 +131,13 @@ class Search:
 
     def _adopt_lenses(self) -> None:
         """Even a model with wrong poses mostly has a better focal length than the first guess."""
-        model = self._best and self._best.model
-        found = zip(model.reg_image_ids(), lenses_of(model), strict=True) if model else ()
-        cameras = (model.image(i).camera for i, lens in found if not absurdity(lens))
-        self._set_lenses({camera.camera_id: camera for camera in cameras})
+        lenses = {}
+        if self._best:
+            model = self._best.model
+            for image, lens in zip(map(model.image, model.reg_image_ids()), lenses_of(model), strict=True):
+                if not absurdity(lens):
+                    lenses[image.camera_id] = image.camera
+        self._set_lenses(lenses)
 
     def _try_richer_lenses(self, best: Verdict) -> None:
         """A lens that needs more freedom has bent the model, which has lost matches, or photos."""
