@@ -74,6 +74,7 @@ def _poses(dataset: "Dataset") -> tuple[dict[str, str], list[str]]:
 def _forecast(dataset: "Dataset") -> Iterator[str]:
     """What `train` will make of the photos, with its default flags."""
     from splat_densify.data.background import has_alpha, plain_background
+    from splat_densify.data.capture.depth_maps import depth_folder
     from splat_densify.data.exposure import UNSTEADY, exposure_spread
     from splat_densify.train.config.background import background_name
 
@@ -91,6 +92,13 @@ def _forecast(dataset: "Dataset") -> Iterator[str]:
         )
     elif has_alpha(dataset):
         yield "The photos are partly transparent. Training will keep those parts empty, on its --background."
+    if dataset.depth_files or depth_folder(dataset.root, dataset.photo_folder.parent):
+        import torch  # slow to load, and only this needs it
+
+        from splat_densify.train.depth_use import choose_depth
+
+        if note := choose_depth("auto", None, dataset, torch.device("cpu")).note:
+            yield note
 
 
 def _section(title: str, rows: dict[str, str]) -> None:
