@@ -103,3 +103,7 @@ def test_maps_bring_a_room_into_shape(scenes, tmp_path, kind, most):
     started, *_, finished = train(config)
     print(scores_line(finished.metrics))
     assert started.settings.depth_use.kind == kind and finished.metrics["depth_error"] < most
+
+
+def test_inspect_says_what_training_will_make_of_the_maps(scanned, cli):
+    assert "metric depth maps" in cli("inspect", scanned)[1]
