@@ -3,7 +3,6 @@
 from collections import Counter
 
 import pytest
-import torch
 from torch.testing import assert_close
 
 from splat_densify import Method
