@@ -1,4 +1,4 @@
-"""Find the poses of scenes from their photos alone, in several forms, and compare them with the given ones."""
+"""Find the poses of scenes from their photos alone, in several forms, and compare them with their own."""
 
 import json
 import shutil
