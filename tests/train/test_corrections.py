@@ -115,11 +115,12 @@ def test_a_gpu_learns_the_same_corrections_and_depth_term(dataset, gpu):
     trainers = [trainer_for(dataset, device, **flags) for device in ("cpu", gpu)]
     for trainer in trainers:
         trainer.params["opacities"].data -= 1  # see-through, so that the depth term has something to say
-        trainer.updates_done = 3
+        trainer.engine.advance(3)
     losses = [float(trainer.step()) for trainer in trainers]
     assert losses[1] == pytest.approx(losses[0], rel=1e-3)
-    for name in "exposure", "poses":
-        ours, theirs = (next(iter(t.optimizers[name].state.values()))["square_avg"].cpu() for t in trainers)
+    assert [part.name for part in trainers[1].parts] == ["exposure", "poses"]
+    for parts in zip(*(trainer.parts for trainer in trainers), strict=True):
+        ours, theirs = (part.module.square_avg.cpu() for part in parts)
         assert ours.any()
         torch.testing.assert_close(theirs, ours, rtol=0.05, atol=1e-3 * float(ours.max()))
 
