@@ -26,11 +26,20 @@ def quicken_interpreter(replace):
     replace(interpreter.GridExecutor, "__call__", afresh)
 
 
+def run_in_place():
+    """A pretend GPU's memory is the host's. Triton 3.0 would copy a tensor that is given twice back twice."""
+    from triton.runtime.interpreter import GridExecutor
+
+    GridExecutor._init_args_hst = lambda _, arguments, options: (arguments, options)
+    GridExecutor._restore_args_dev = lambda *_: None
+
+
 if __name__ == "__main__":
     from splat_densify.cli.main import main
 
     sys.modules["gsplat.cuda._backend"] = None  # so that any of its kernels raises ImportError
     quicken_interpreter(setattr)
+    run_in_place()
     pretend_runtime()
     with PretendCuda():
         sys.exit(main())
