@@ -41,6 +41,9 @@ class Host:
 def test_the_trainer_has_the_numbers_of_a_host():
     for updates, views in [(20, 1), (1500, 1), (1000, 4), (30_000, 1)]:
         ours = vars(tuning_for("score", updates * views, 640))
+        if updates * views < 2000:  # a host gains more by strides, as it has no half-size photos
+            assert ours["strided_until"] == 0
+            ours = ours | {"strided_until": MethodTuning.strided_until}
         assert vars(Method(updates, views).tuning).items() <= ours.items()
 
 

@@ -40,7 +40,7 @@ def test_overwrites_only_when_asked(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["splats.ply", "out.obj"], ".splat, .compressed.ply, .spz, .sog, .ply, .html"),
+        (["splats.ply", "out.obj"], ".splat, .compressed.ply, .spz, .sog, .glb, .ply, .html"),
         ([".", "splats.ply", "--overwrite"], "is the input"),
         (["folder.spz", "out.spz"], "a folder without a splats.ply"),
         (["splats.ply", "out.spz", "--level"], "--level needs cameras"),
