@@ -10,7 +10,7 @@ _KNEE = 0.1  # the relative error at which a pixel's pull has halved
 
 
 def depth_loss(depth: Tensor, alpha: Tensor, measured: Tensor) -> Tensor:
-    """The mean of (log(1 + 10 e) + 1 - alpha) / 10, where e = |depth / alpha / measured - 1|.
+    """The mean of (log(1 + 10 e) + 1 - alpha) / 10, where e = abs(depth / alpha / measured - 1).
 
     The logarithm lets a wrong measurement pull less than a right one, and the alpha closes the holes that a
     black background hides. An unknown pixel counts as 0. It never waits for the device.

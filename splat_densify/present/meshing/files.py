@@ -17,7 +17,7 @@ def write_mesh(path: Path, ending: str, mesh: Mesh, *, overwrite: bool = False) 
     """Returns the file's size."""
     data: Any  # text for an OBJ, and otherwise bytes
     if ending == ".glb":
-        colors = {"_COLOR": linear_light(mesh.colors / 255).clip(0, 1).astype(np.float32)}
+        colors: dict[str, Any] = {"_COLOR": linear_light(mesh.colors / 255).clip(0, 1).astype(np.float32)}
         shape = Trimesh(mesh.vertices @ TO_GLTF.T, mesh.faces, vertex_attributes=colors, process=False)
         data = shape.export(file_type="glb", include_normals=True, tree_postprocessor=_show_colors)
     else:
