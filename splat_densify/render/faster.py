@@ -8,10 +8,10 @@ from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from splat_densify.files import atomic_write
 from splat_densify.kernels.extension import gsplat_version
@@ -31,9 +31,8 @@ class Faster:
         self._back_ends, self.latest = back_ends, next(iter(back_ends))
 
     def rasterize(self, scene: Scene, options: Options) -> Rendering:
-        learns = torch.is_grad_enabled() and any(
-            getattr(t, "requires_grad", False) for t in tree_leaves(scene)
-        )
+        colors = (scene.colors,) if isinstance(scene.colors, Tensor) else scene.colors
+        learns = torch.is_grad_enabled() and any(t.requires_grad for t in (*scene[:4], *colors, *scene[5:7]))
         task = _task(
             "rendering with gradients" if learns else "rendering", scene.means, scene.viewmats, *scene[7:]
         )
@@ -79,13 +78,16 @@ def _task(name: str, rows: Tensor, cameras: Tensor, width: int, height: int) -> 
     return f"{name}, under {gaussians:,} Gaussians and {pixels:,} pixels"
 
 
-def _twin(tensor: Tensor) -> Tensor:
-    return tensor.detach().requires_grad_(tensor.requires_grad and torch.is_grad_enabled())
+def _twin(value: Any) -> Any:
+    """With new leaves in place of its tensors."""
+    if isinstance(value, Tensor):
+        return value.detach().requires_grad_(value.requires_grad and torch.is_grad_enabled())
+    return tuple(map(_twin, value)) if isinstance(value, (tuple, list)) else value
 
 
 def _render(scene: Scene, options: Options, back_end: BackEnd) -> None:
     """Like `_draw`, it touches nothing of the caller's."""
-    if (images := back_end.rasterize(tree_map_only(Tensor, _twin, scene), options)[0]).requires_grad:
+    if (images := back_end.rasterize(Scene(*_twin(scene)), options)[0]).requires_grad:
         images.sum().backward()
 
 
