@@ -10,11 +10,20 @@ HIDE_NOTICES = """
 const style = document.head.appendChild(document.createElement("style"));
 style.textContent = ".mantine-Notifications-root { display: none }";  // that WebGL runs in software
 """
+# A panel slides as it unfolds, and starts to a few frames after the tap.
 _WITHIN_REACH = """
-const element = arguments[0];
-element.scrollIntoView({ block: "nearest" });
-const { x, y, width, height } = element.getBoundingClientRect(), middle = [x + width / 2, y + height / 2];
-return element.contains(document.elementFromPoint(...middle)) && middle;
+const [element, done] = arguments;
+const middle = ({ x, y, width, height } = element.getBoundingClientRect()) => [x + width / 2, y + height / 2];
+const sliding = () => document.getAnimations().some((each) => each instanceof CSSTransition);
+(async () => {
+  element.scrollIntoView({ block: "nearest" });
+  const place = middle();
+  for (let frame = 0; frame < 6; frame++) {
+    await new Promise(requestAnimationFrame);
+    if (sliding() || String(middle()) !== String(place)) return false;
+  }
+  return element.contains(document.elementFromPoint(...place)) && place;
+})().then(done);
 """
 
 
@@ -82,7 +91,7 @@ def press(browser, kind, target):
 
     if isinstance(target, str):
         element = wait_until(browser, lambda: browser.find_element("xpath", target))
-        target = wait_until(browser, lambda: browser.execute_script(_WITHIN_REACH, element))
+        target = wait_until(browser, lambda: browser.execute_async_script(_WITHIN_REACH, element))
     actions = ActionBuilder(browser)
     pointer = actions.pointer_inputs[0] if kind == "mouse" else actions.add_pointer_input(kind, "0")
     pointer.create_pointer_move(0, *np.round(target).astype(int).tolist())
