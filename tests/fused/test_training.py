@@ -13,6 +13,7 @@ from splat_densify.train import operations
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.settings import resolve
 from splat_densify.train.trainer import Trainer
+from tests.densify.hosts import ONE_RADIUS
 
 OPERATIONS = draw_in_view, *operations.OPERATIONS
 
@@ -51,4 +52,6 @@ def test_fused_steps_equal_plain_ones(gpu, triton_device, tmp_path, monkeypatch,
         sums = [trainer.densifier.state[name] for name in ("count", "grad2d", "sensitivity", "radii")]
         results[kind] = [losses, *averages, *sums]
     assert [bool(values.any()) for values in results["torch"]] == [True] * 12
-    assert largest_gap(results["Triton"], results["torch"]) < 3e-3  # rows that wait have not yet decayed
+    same = slice(-1 if ONE_RADIUS else None)  # gsplat 1.4's radii are three sigmas, and ours those of 1.5
+    gap = largest_gap(results["Triton"][same], results["torch"][same])
+    assert gap < 3e-3  # rows that wait have not yet decayed
