@@ -8,6 +8,7 @@ from splat_densify.errors import InputError
 from splat_densify.kernels.extension import import_gsplat, is_prebuilt
 from splat_densify.kernels.toolkit import find_toolkit
 from splat_densify.render import rasterization
+from splat_densify.render.choosing import RASTERIZER_SWITCH, render
 from splat_densify.train.config import DeviceName
 
 
@@ -41,13 +42,16 @@ def cuda_problem(device: torch.device | None = None) -> str | None:
     except InputError:  # a rasterizer that was asked for and cannot be had is no reason to take the CPU
         raise
     except Exception as error:  # a missing or failed build of gsplat's extension can raise anything
+        detail = str(error).strip().partition("\n")[0][:200]
+        failure = f"failed a trial render ({type(error).__name__}: {detail})"
+        if device in render.paths and render.paths[device].kind == "Triton":
+            return f"our Triton rasterizer {failure}; {RASTERIZER_SWITCH}=gsplat takes gsplat's"
         if not is_prebuilt():
             if (toolkit := find_toolkit()) is None:
                 return "gsplat cannot compile its kernels without a CUDA toolkit (see `splat-densify doctor`)"
             if toolkit.problem:
                 return f"gsplat cannot compile its kernels: {toolkit.problem}"
-        detail = str(error).strip().partition("\n")[0][:200]
-        return f"gsplat's CUDA extension failed a trial render ({type(error).__name__}: {detail})"
+        return f"gsplat's CUDA extension {failure}"
     return None
 
 

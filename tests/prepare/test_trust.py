@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from splat_densify.cli.main import main
 from splat_densify.data.capture.depth_maps import DepthMap, write_map
+from splat_densify.data.capture.geometry import view_notes
 from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.optics import absurdity, field_of_view, focal_for
 from splat_densify.data.dataset import load_dataset
@@ -92,6 +93,8 @@ def test_matches_that_the_model_did_not_use_count_against_it(synthetic):
 def test_lenses(lens, degrees, is_absurd):
     assert (round(field_of_view(lens)), bool(absurdity(lens))) == (degrees, is_absurd)
     assert 640 * focal_for(degrees, "FISHEYE" in lens.model) == pytest.approx(lens.focal[0], rel=0.01)
+    notes = view_notes(["a.jpg"], [np.eye(4)], [lens], np.zeros((0, 3)))
+    assert ["The poses are probably wrong: the lens of a.jpg" in note for note in notes] == [True] * is_absurd
 
 
 def spoiling(monkeypatch, tries):

@@ -56,3 +56,10 @@ def test_a_missing_toolkit_is_named_in_place_of_gsplats_error(monkeypatch, one_g
     assert "without a CUDA toolkit" in choose_device("auto")[1]
     monkeypatch.setattr(module, "find_toolkit", lambda: SimpleNamespace(problem="nvcc is broken"))
     assert "nvcc is broken" in choose_device("auto")[1]
+
+
+def test_the_toolkit_is_not_blamed_for_our_own_rasterizer(monkeypatch, one_gpu):
+    monkeypatch.setattr(module, "trial_render", lambda device: None.projection)
+    monkeypatch.setattr(module, "find_toolkit", lambda: None)
+    monkeypatch.setattr(module.render, "paths", {torch.device("cuda", 0): SimpleNamespace(kind="Triton")})
+    assert "our Triton rasterizer failed a trial render (AttributeError" in choose_device("auto")[1]
