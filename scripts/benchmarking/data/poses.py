@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from benchmarking.runs import markdown
 from splat_densify.data.capture.footage import find_footage
+from splat_densify.data.capture.lenses import Lens
 from splat_densify.data.capture.optics import field_of_view
 from splat_densify.data.dataset import Dataset, load_dataset
 from splat_densify.data.prepare.judging import lenses_of
@@ -78,7 +79,17 @@ def write_photos(given: Dataset, form: Form, folder: Path) -> dict[str, np.ndarr
             bare = photo.convert("RGB").resize(size, Image.Resampling.LANCZOS)
         bare.info.clear()
         bare.save(folder / f"{number:05}.jpg", quality=85)
-    return {f"{number:05}": view.shot.world_to_camera for number, view in enumerate(views)}
+    return {f"{n:05}": _centred(view.shot.world_to_camera, view.lens) for n, view in enumerate(views)}
+
+
+def _centred(world_to_camera: np.ndarray, lens: Lens) -> np.ndarray:
+    """The pose [4, 4], turned to look through the middle of the picture.
+
+    An off-centre lens is nearly a centred one that is turned, and two models may differ in which they use.
+    """
+    ray = (np.array([lens.width, lens.height]) / 2 - lens.principal_point) / lens.focal
+    turn = Rotation.align_vectors([0, 0, 1], [*ray, 1])[0].as_matrix()
+    return np.vstack([turn @ world_to_camera[:3], [0, 0, 0, 1]])
 
 
 def _measured(given: Dataset, form: Form, folder: Path) -> list[str]:
@@ -115,9 +126,12 @@ def _measured(given: Dataset, form: Form, folder: Path) -> list[str]:
 
 def errors(model: Any, poses: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Each camera's turn in degrees and its shift in units of their spread, after the best similarity."""
-    images = list(model.images.values())
+    images = list(map(model.image, model.reg_image_ids()))
+    own = [
+        _centred(i.cam_from_world().matrix(), lens) for i, lens in zip(images, lenses_of(model), strict=True)
+    ]
     true = np.linalg.inv([poses[Path(image.name).stem] for image in images])
-    turns = Rotation.from_matrix(true[:, :3, :3] @ [i.cam_from_world().rotation.matrix() for i in images])
+    turns = Rotation.from_matrix(true[:, :3, :3] @ np.array(own)[:, :3, :3])
     found = turns.mean().apply([image.projection_center() for image in images])
     found, places = found - found.mean(0), true[:, :3, 3] - true[:, :3, 3].mean(0)
     shifts = np.linalg.norm(found * (found * places).sum() / (found**2).sum() - places, axis=1)
