@@ -62,6 +62,19 @@ def test_what_was_hidden_from_the_training_photos_does_not_count(dataset):
     assert columns[:11].max() == 0 and columns[14:24].min() == 1
 
 
+def test_the_floor_behind_an_object_does_not_count_for_lying_beside_its_points(dataset):
+    """At the object's depth, a photo from the side frames all of one from straight above."""
+    K = np.array([[48, 0, 24], [0, 48, 24], [0, 0, 1.0]])
+    cameras = camera(UPRIGHT, [0, -20, 0], 0, 0), camera(UPRIGHT, [0, 0, 10], 0, 90)
+    two = replace(
+        dataset, train=(0,), test=(1,), points=np.mgrid[-1:1:21j, -1:1:21j, 0:0:1j].reshape(3, -1).T
+    )
+    vars(two)["cameras"] = [replace(c, K=K, width=48, height=48) for c in cameras]
+    view = View(torch.eye(4), torch.eye(3), torch.zeros(48, 48, 3), None, None, None, index=1)
+    valid = Sight(two).narrowed(view).valid
+    assert valid[20:28, 20:28].all() and valid.sum() <= 12 * 12
+
+
 def test_exposure_is_fitted_on_the_counted_pixels_and_haze_is_not():
     rgb = torch.randint(0, 256, (8, 8, 3), dtype=torch.uint8)
     valid = torch.arange(8).expand(8, 8) < 4

@@ -17,6 +17,8 @@ from splat_densify.train.views import View
 
 _CELLS = 48  # along a photo's longer side
 _HIDDEN = 1.5  # A place is hidden from a camera if it lies this many times as far as what the camera shows.
+_BESIDE = 1.5  # cells from a point, within which a cell has that point's depth
+_BEHIND = 3.0  # times that depth, at which any other cell may lie
 _MOST_PHOTOS, _MOST_POINTS = 400, 50_000
 
 
@@ -30,31 +32,41 @@ class Sight:
         self._cameras, self._usual_depth = dataset.cameras, frame_of(dataset).unit
         self._points = dataset.points[:: len(dataset.points) // _MOST_POINTS + 1]
         trained = (_in_cells(dataset.cameras[index]) for index in evenly_spaced(dataset.train, _MOST_PHOTOS))
-        self._trained = [(camera, self._depth(camera, np.inf)) for camera in trained]
+        self._trained = [(camera, self._depth(camera, np.inf)[0]) for camera in trained]
 
     def narrowed(self, view: View) -> View:
-        """The view, in which only the pixels count that show what some training photo saw."""
+        """The view, in which only the pixels count that show what some training photo saw.
+
+        A cell beside an object's points may show the object or the floor far behind it, so it has to be seen
+        at both depths.
+        """
         camera = _in_cells(self._cameras[view.index])
-        rows, columns = np.indices((camera.height, camera.width)).reshape(2, -1) + 0.5
-        rays = np.linalg.solve(camera.K, np.stack([columns, rows, np.ones_like(rows)])).T
-        local = rays * self._depth(camera, self._usual_depth).reshape(-1, 1)
-        places = local @ camera.world_to_camera[:3, :3] + camera.center
-        seen = np.zeros(len(places), bool)
-        for other, shown in self._trained:
-            inside, cells, depths = _project(other, places)
-            seen[inside] |= depths < _HIDDEN * shown[cells]
-        coarse = torch.from_numpy(seen).view(1, 1, camera.height, camera.width).to(view.rgb.device)
+        depth, is_guess = self._depth(camera, self._usual_depth)
+        seen = self._seen(camera, depth, 1.0) & (~is_guess | self._seen(camera, depth, _BEHIND))
+        coarse = torch.from_numpy(seen)[None, None].to(view.rgb.device)
         pixels = torch.nn.functional.interpolate(coarse.float(), view.rgb.shape[:2])[0, 0] > 0
         return replace(view, valid=pixels if view.valid is None else pixels & view.valid)
 
-    def _depth(self, camera: Camera, default: float) -> np.ndarray:
-        """For each cell, the least depth of its points, or else that of the nearest cell that has one."""
+    def _seen(self, camera: Camera, depth: np.ndarray, factor: float) -> np.ndarray:
+        """Whether some training photo saw each cell's place, if all depths are `factor` times as large."""
+        rows, columns = np.indices(depth.shape).reshape(2, -1) + 0.5
+        rays = np.linalg.solve(camera.K, np.stack([columns, rows, np.ones_like(rows)])).T
+        places = (rays * factor * depth.reshape(-1, 1)) @ camera.world_to_camera[:3, :3] + camera.center
+        seen = np.zeros(len(places), bool)
+        for other, shown in self._trained:
+            inside, cells, depths = _project(other, places)
+            seen[inside] |= depths < _HIDDEN * factor * shown[cells]
+        return seen.reshape(depth.shape)
+
+    def _depth(self, camera: Camera, default: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each cell, the least depth of the nearest cell that has points, and whether that is a guess."""
         depth = np.full((camera.height, camera.width), np.inf)
         inside, cells, depths = _project(camera, self._points)
         if not inside.any():
-            return np.full_like(depth, default)
+            return np.full_like(depth, default), np.isinf(depth)
         np.minimum.at(depth, cells, depths)
-        return depth[tuple(distance_transform_edt(np.isinf(depth), None, False, True))]
+        distances, nearest = distance_transform_edt(np.isinf(depth), return_indices=True)
+        return depth[tuple(nearest)], distances > _BESIDE
 
 
 def exposed_like(image: Tensor, view: View) -> Tensor:
