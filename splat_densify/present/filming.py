@@ -17,7 +17,7 @@ from splat_densify.render.geometry.opaque import rotated
 from splat_densify.train.config.background import Color
 from splat_densify.train.frame import Frame, evenly_spaced
 from splat_densify.train.model import draw, from_splats
-from splat_densify.train.views import View
+from splat_densify.train.views import View, blank_view
 
 _FRAMES_FOR_DEPTH_RANGE = 8
 _SLOPE_WEIGHT = 0.05
@@ -87,10 +87,7 @@ class Film:
         return (sums[..., 0] / alpha.clamp(min=1e-6)).cpu().numpy(), alpha.cpu().numpy()
 
     def _view(self, camera: Camera) -> View:
-        matrices = self._frame.viewmat(camera), camera.K
-        viewmat, K = (torch.tensor(matrix[None], dtype=torch.float32) for matrix in matrices)
-        no_photo = torch.empty(camera.height, camera.width, 0)
-        return View(viewmat, K, no_photo, None, None, None).to(self._device)
+        return blank_view(camera, self._frame).to(self._device)
 
 
 def _short_axes(gaussians: dict[str, torch.Tensor]) -> torch.Tensor:

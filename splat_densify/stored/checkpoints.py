@@ -23,7 +23,12 @@ ADDED: dict[str, dict[str, Any]] = {
         **{"own_turns": False, "anchor_colors": False, "drift": 0.0, "spread_views": False},
         **{"means_max_step": 0.0, "scales_max_step": 0.0, "skip_unseen": False},
         **{"pooled_views": 1, "pool_from": 0.0, "slope_weight": 0.0, "strided_until": 0.0},
-        **{"metric_depth_weight": 0.0, "relative_depth_weight": 0.0},
+        **{
+            "metric_depth_weight": 0.0,
+            "relative_depth_weight": 0.0,
+            "flat_weight": 0.0,
+            "calm_colors": False,
+        },
     },
     "strategy_fields": {"sampling": 0.0, "solid": False},  # of `ScoreStrategy`
 }

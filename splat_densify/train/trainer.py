@@ -15,6 +15,7 @@ from splat_densify.method.engine import Engine
 from splat_densify.optim import SHSparsity
 from splat_densify.optim.rmsprop.seen_rows import seen_rows_step
 from splat_densify.stored.checkpoints import restoring
+from splat_densify.train.calming import calm_colors
 from splat_densify.train.focus import focus_score
 from splat_densify.train.frame import Frame, frame_of
 from splat_densify.train.model import TrainingDrawer, finite_rows, to_splats
@@ -227,6 +228,8 @@ class Trainer:
         self.densifier.after_update(step)
         if self._is_sparse and engine.done == self._sparsify_at:
             SHSparsity(self.optimizers["shN"], self.settings.sh_keep).threshold()
+        if self.done and self.settings.calms(len(self.dataset.train)):
+            calm_colors(self.params, (self.dataset.cameras[i] for i in self.dataset.train), self.frame)
 
     @torch.no_grad()
     def check_finite(self, loss: float = 0.0, *, parameters: bool = True) -> None:

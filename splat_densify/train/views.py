@@ -1,5 +1,6 @@
 """Cameras and photos as tensors, in the order that training visits them."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splat_densify.data.dataset import Dataset
+from splat_densify.data.dataset import Camera, Dataset
 from splat_densify.data.depth import DepthMaps
 from splat_densify.method import Stride
 from splat_densify.train.config.background import Color, empty_pixels
@@ -100,6 +101,15 @@ def load_view(
         background=None if color is None else tensor(color),
         depth=depth,
     )
+
+
+def blank_view(camera: Camera, frame: Frame, side: float = math.inf) -> View:
+    """A camera without its photo, on the host, reduced to at most `side` pixels."""
+    zoom = min(side / max(camera.width, camera.height), 1)
+    matrices = frame.viewmat(camera), np.diag([zoom, zoom, 1]) @ camera.K
+    viewmat, K = (torch.tensor(matrix[None], dtype=torch.float32) for matrix in matrices)
+    no_photo = torch.empty(max(round(zoom * camera.height), 1), max(round(zoom * camera.width), 1), 0)
+    return View(viewmat, K, no_photo, None, None, None)
 
 
 class ViewFeed:

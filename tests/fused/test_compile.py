@@ -18,6 +18,7 @@ from splat_densify.render import in_view
 from splat_densify.render.back_end import Options, Scene
 from splat_densify.render.choosing import draw_in_view, render
 from splat_densify.render.excess_depth import excess_depth
+from splat_densify.render.flatness import flatness
 from splat_densify.render.losses import l1_and_ssim
 from splat_densify.render.shading import shade
 from tests.fused import inputs
@@ -78,11 +79,11 @@ def test_kernels_compile_without_spills_or_warnings(operation, kernels):
 
 
 @pytest.mark.parametrize(
-    "operation", [seen_rows_step, vote, excess_depth, draw_in_view, render], ids=lambda op: op.name
+    "operation", [seen_rows_step, vote, excess_depth, flatness, draw_in_view, render], ids=lambda op: op.name
 )
 def test_the_kernels_of_a_trial(operation, kernels):
     operation.trial(load(operation.triton), CPU)
-    assert len(kernels) == {draw_in_view: 5, render: 6}.get(operation, 2)
+    assert len(kernels) == {flatness: 3, draw_in_view: 5, render: 6}.get(operation, 2)
 
 
 def test_every_kernel_of_a_default_runs_rasterizer(kernels):

@@ -13,6 +13,7 @@ from splat_densify.render import in_view
 from splat_densify.render.by_autograd import draw_by_autograd
 from splat_densify.render.choosing import back_end_for, draw_in_view, rasterize, render
 from splat_densify.render.excess_depth import excess_depth
+from splat_densify.render.flatness import flatness
 from splat_densify.render.shading import shade
 from tests.optim.gaussians import noise
 
@@ -118,10 +119,25 @@ def test_a_drawer_that_sees_nothing_gives_an_empty_picture_and_no_gradient():
     )  # at most the last group, whose idle lanes lie at the origin
 
 
-def test_the_depth_term(fused):
-    term, device = fused(excess_depth)
-    found, expected = excess_depth.trial(term, device), excess_depth.trial(excess_depth.reference, CPU)
+@pytest.mark.parametrize("operation", [excess_depth, flatness], ids=lambda operation: operation.name)
+def test_the_terms_on_depth(fused, operation):
+    term, device = fused(operation)
+    found, expected = operation.trial(term, device), operation.trial(operation.reference, CPU)
     assert largest_gap([t.cpu() for t in found], expected) < 1e-5
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 60), (40, 25), (295, 31)])
+def test_the_flatness_of_one_channel_of_any_picture(fused, size):
+    kernel, device = fused(flatness)
+    results = []
+    for function, where in (kernel, device), (flatness.reference, CPU):
+        image = (noise(*size, 4).abs() + 1).to(where).requires_grad_()
+        alpha = noise(*size, seed=1).clamp(0, 1).to(where).requires_grad_()
+        rgb = (noise(*size, 3, seed=2) * 9 + 128).byte().to(where)
+        value = function(image[..., 3], alpha, rgb, None, noise(8, 8, seed=3).abs().to(where))
+        results.append([t.cpu() for t in (value, *torch.autograd.grad(value, (image, alpha)))])
+    assert (results[1][0] > 0) == (size != (1, 1))
+    assert largest_gap(*results) < 1e-4
 
 
 @pytest.mark.parametrize("packed", [False, True])

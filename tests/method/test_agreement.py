@@ -17,6 +17,7 @@ from splat_densify.train.config import TrainConfig
 from splat_densify.train.model import TrainingDrawer, draw
 from splat_densify.train.operations import OPERATIONS
 from splat_densify.train.settings import resolve
+from splat_densify.train.settings.tuning import NO_SHAPING
 from splat_densify.train.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Thinned")
@@ -33,7 +34,7 @@ def dataset(tmp_path_factory):
 
 def trainer_with(dataset, tuning, saved=None, **flags):
     flags |= {"steps": STEPS, "budget": BUDGET, "background": "none", "exposure": "off", "stereo": "off"}
-    own = {"depth_weight": 0, "slope_weight": 0}  # the terms that a host's loss lacks
+    own = {"slope_weight": 0} | NO_SHAPING  # the terms that a host's loss lacks
     config = TrainConfig(dataset=dataset.root, out=Path(), tuning=own | tuning, **flags)
     return Trainer(dataset, resolve(config, dataset), saved=saved)
 

@@ -10,6 +10,7 @@ from gsplat.strategy import mcmc as gsplats_mcmc
 from splat_densify.errors import InputError
 from splat_densify.train import memory
 from splat_densify.train.model import TrainingDrawer
+from splat_densify.train.settings.tuning import NO_SHAPING
 from splat_densify.train.strategies import baselines, mcmc
 from tests.train.runs import finish, trainer_for
 
@@ -29,7 +30,7 @@ def unpacked(info, count):
 
 @pytest.mark.parametrize("strategy", ["gsplat-default", "gsplat-absgrad"])
 def test_the_pieces_do_what_gsplats_own_hook_does(dataset, strategy):
-    tuning = {"average_last": 0.0, "depth_weight": 0.0, "skip_unseen": False}
+    tuning = {"average_last": 0.0, "skip_unseen": False} | NO_SHAPING
     ours, stock = (trainer_for(dataset, strategy=strategy, tuning=tuning) for _ in range(2))
     gsplats, state, optimizers = stock.densifier.strategy, stock.densifier.state, stock.densifier.optimizers
     drawer = TrainingDrawer(torch.device("cpu"))

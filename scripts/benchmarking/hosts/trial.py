@@ -24,14 +24,14 @@ from splat_densify.errors import InputError
 from splat_densify.files import atomic_write
 from splat_densify.train.config import StrategyName
 from splat_densify.train.frame import frame_of
-from splat_densify.train.settings.tuning import WHOLE_PHOTOS, Tuning, tuning_for
+from splat_densify.train.settings.tuning import NO_SHAPING, WHOLE_PHOTOS, Tuning, tuning_for
 
 START_BUDGET = 10_000  # for DefaultStrategy, a budget only thins the start cloud
 METHOD, COMMAND = "the five-line edit", "`splat-densify train`"
 _SCRIPT = "simple_trainer.py"
 _RATES = ("means", "scales", "quats", "opacities", "sh0", "shN")
 # The command without its depth term, and without what it does to the photos.
-_PLAIN = {"background": "none", "exposure": "off", "tuning": {"depth_weight": 0.0} | WHOLE_PHOTOS}
+_PLAIN = {"background": "none", "exposure": "off", "tuning": NO_SHAPING | WHOLE_PHOTOS}
 
 HostFlags = dict[str, object]
 

@@ -26,6 +26,8 @@ _HOST: Flags = {
             "ssim_weight": 0.2,
             "slope_weight": 0.0,
             "depth_weight": 0.0,
+            "flat_weight": 0.0,
+            "calm_colors": False,
             "coarse_until": 0.0,
             "strided_until": 0.0,
             "spread_views": False,

@@ -20,7 +20,7 @@ from splat_densify.data.upright import up_direction
 from splat_densify.train.evaluation.scoring import display
 from splat_densify.train.frame import frame_of
 from splat_densify.train.model import from_splats
-from splat_densify.train.views import View
+from splat_densify.train.views import blank_view
 
 _SIZE = 240  # pixels
 
@@ -45,8 +45,7 @@ def contact_sheet(models: Mapping[str, Splats], dataset: Dataset) -> Figure:
     for row, (name, splats) in zip(grid, models.items(), strict=True):
         gaussians = from_splats(splats, frame, torch.device("cpu"))
         for axes, camera in zip(row, cameras, strict=True):
-            viewmat, K = (torch.tensor(matrix[None]).float() for matrix in (frame.viewmat(camera), camera.K))
-            view = View(viewmat, K, torch.empty(camera.height, camera.width, 0), None, None, None)
+            view = blank_view(camera, frame)
             axes.imshow(display(gaussians, replace(view, background=torch.tensor([splats.background]) / 255)))
             axes.set_title(f"{name}: {camera.name}", fontsize=9)
             axes.set_axis_off()

@@ -8,11 +8,11 @@ from splat_densify.data.dataset import Dataset
 from splat_densify.kernels.threads import reserve_cores
 from splat_densify.train.config import TrainConfig
 from splat_densify.train.settings import resolve
-from splat_densify.train.settings.tuning import WHOLE_PHOTOS
+from splat_densify.train.settings.tuning import NO_SHAPING, WHOLE_PHOTOS
 from splat_densify.train.trainer import Trainer
 
 WARM_UP, TIMED = 10, 50  # steps
-PLAIN = {"depth_weight": 0.0, "slope_weight": 0.0, "pooled_views": 1} | WHOLE_PHOTOS
+PLAIN = {"slope_weight": 0.0, "pooled_views": 1} | NO_SHAPING | WHOLE_PHOTOS
 
 
 def start(dataset: Dataset, max_size: int, degree: int, init: Path | None = None, **tuning: float) -> Trainer:

@@ -12,7 +12,7 @@ from splat_densify.data.splats import Splats
 from splat_densify.render.geometry import opaque_depth, unproject
 from splat_densify.train.frame import Frame
 from splat_densify.train.model import draw, from_splats
-from splat_densify.train.views import View
+from splat_densify.train.views import blank_view
 
 _LONGER_SIDE = 640  # pixels, at most
 _SOFT, _STEP = 7, 1.2  # the width of an outline in pixels, and the least ratio of depths across it
@@ -42,10 +42,8 @@ def depth_maps(
 ) -> Iterator[DepthMap]:
     gaussians = from_splats(splats, frame, device)
     for camera in cameras:
-        zoom = min(_LONGER_SIDE / max(camera.width, camera.height), 1)
-        no_photo = torch.empty(max(round(zoom * camera.height), 1), max(round(zoom * camera.width), 1), 0)
-        K, viewmat = (m.astype(np.float32) for m in (camera.K * [[zoom], [zoom], [1]], frame.viewmat(camera)))
-        view = View(torch.tensor(viewmat[None]), torch.tensor(K[None]), no_photo, None, None, None).to(device)
+        view = blank_view(camera, frame, _LONGER_SIDE)
+        K, viewmat, view = view.K[0].numpy(), view.viewmat[0].numpy(), view.to(device)
         image, alpha, info = draw(gaussians, view, antialiased=splats.antialiased)
         depth = opaque_depth(gaussians, info, view.K[0], view.viewmat[0])
         colors = (255 * image / alpha[0].clamp(min=1e-6)).clamp(0, 255).round().byte()

@@ -20,7 +20,7 @@ from splat_densify.data.splats.sog import encode_sog
 from splat_densify.render import blend_weights, psnr
 from splat_densify.train.frame import Frame, evenly_spaced
 from splat_densify.train.model import Drawing, draw, from_splats
-from splat_densify.train.views import View
+from splat_densify.train.views import blank_view
 
 _MOST_CAMERAS, _JUDGES = 200, 8
 _SIGHT_CAMERAS, _SIGHT_VALUES = (16, 48), 48_000_000  # Millions of Gaussians get fewer cameras.
@@ -36,7 +36,7 @@ class Studio:
         eyes = np.array([camera.center for camera in self._cameras])
         points = splats.means[:: len(splats) // _SAMPLE + 1] + splats.offset
         unit = float(np.quantile(np.linalg.norm(points[:, None] - eyes, axis=2), 0.25)) or 1.0
-        self._frame = Frame(tuple(np.median(eyes, axis=0).tolist()), unit, 1.0)
+        self.frame = Frame(tuple(np.median(eyes, axis=0).tolist()), unit, 1.0)
         self._pictures: dict[int, Tensor] = {}
         self._whole: dict[str, Tensor] = {}
         every = range(len(self._cameras))
@@ -45,15 +45,15 @@ class Studio:
         self.teachers = [index for index in every if index not in self._judges or len(every) < 8]
 
     def tensors(self, splats: Splats) -> dict[str, Tensor]:
-        return from_splats(splats, self._frame, self._device)
+        return from_splats(splats, self.frame, self._device)
 
     def with_tensors(self, splats: Splats, tensors: Mapping[str, Tensor]) -> Splats:
         """The inverse of `tensors`. What a file records beside its Gaussians is taken from `splats`."""
         arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
         return replace(
             splats,
-            means=arrays["means"].astype(float) * self._frame.unit + (self._frame.center - splats.offset),
-            log_scales=arrays["scales"] + np.log(self._frame.unit),
+            means=arrays["means"].astype(float) * self.frame.unit + (self.frame.center - splats.offset),
+            log_scales=arrays["scales"] + np.log(self.frame.unit),
             quats=arrays["quats"],
             opacity_logits=arrays["opacities"],
             sh0=arrays["sh0"],
@@ -61,14 +61,8 @@ class Studio:
         )
 
     def draw(self, tensors: Mapping[str, Tensor], index: int, side: int = _LONGEST_SIDE) -> Drawing:
-        camera = self._cameras[index]
-        zoom = min(side / max(camera.width, camera.height), 1)
-        matrices = self._frame.viewmat(camera), np.diag([zoom, zoom, 1]) @ camera.K
-        viewmat, K = (torch.tensor(matrix[None], dtype=torch.float32) for matrix in matrices)
-        no_photo = torch.empty(max(round(zoom * camera.height), 1), max(round(zoom * camera.width), 1), 0)
-        view = View(
-            viewmat, K, no_photo, None, None, None, background=torch.tensor([self._splats.background]) / 255
-        )
+        view = blank_view(self._cameras[index], self.frame, side)
+        view = replace(view, background=torch.tensor([self._splats.background]) / 255)
         return draw(tensors, view.to(self._device), antialiased=self._splats.antialiased)
 
     @torch.no_grad()

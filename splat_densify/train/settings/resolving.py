@@ -26,6 +26,7 @@ from splat_densify.train.settings.tuning import Tuning, start_size, tuning_for
 from splat_densify.train.start.init import check_init, read_init
 from splat_densify.train.start.stereo import seeds_wanted
 
+_CALM_FROM_PASSES = 15  # over the photos. Calming costs about one, and a shorter run has little to calm
 _SCORE_FLAGS = tuple(vars(ScoreOptions()))
 _SET_BY_THE_TRAINER = (
     *("budget", "ranks", "verbose", "refine_start_iter", "refine_stop_iter", "refine_every", "reset_every"),
@@ -65,6 +66,11 @@ class Settings(MethodFlags):  # type: ignore[misc]
     @property
     def depth_use(self) -> DepthUse:
         return DepthUse(**self.depth_maps)
+
+    def calms(self, photos: int) -> bool:
+        """Whether the run ends by calming its colours, which would undo sparse or frozen harmonics."""
+        is_free = self.sh_keep == 1 and min(self.tuning.sh0_rate, self.tuning.shN_rate) > 0
+        return self.tuning.calm_colors and is_free and self.steps >= _CALM_FROM_PASSES * photos
 
     @property
     def updates(self) -> int:

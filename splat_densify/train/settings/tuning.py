@@ -21,6 +21,7 @@ _COARSE_FROM = 400  # pixels. Smaller photos take too little of a step's time fo
 _COARSER_BELOW = 4_000  # steps. Such a run learns too little of the finest detail to miss it
 _STRIDED_FROM = 2_000  # steps. A shorter run loses as much by strides as by the steps that they pay for
 WHOLE_PHOTOS: dict[str, Any] = {"coarse_until": 0.0, "strided_until": 0.0}
+NO_SHAPING: dict[str, Any] = {"depth_weight": 0.0, "flat_weight": 0.0, "calm_colors": False}  # as in a host
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Tuning(MethodTuning):
     # The weight of `solidity.DepthTerm`, and that of the alpha where a photo shows a plain background.
     depth_weight: float = 0.1
     empty_weight: float = 0.02
+    # The weight of `terms/flat.py`, in a run without depth maps.
+    flat_weight: float = 2.5
     # The weights of the two kinds of depth maps.
     metric_depth_weight: float = 1.5
     relative_depth_weight: float = 0.5
@@ -49,6 +52,8 @@ class Tuning(MethodTuning):
     poses_rate: float = 1e-3
     poses_start: Time = 0.1
     correction_decay: Decay = 0.05
+    # Whether a run ends with `calming.py`.
+    calm_colors: bool = True
     # `sh_keep` chooses its non-zero coefficients at `sparsify_at`.
     sparsify_at: Time = 0.8
 

@@ -8,6 +8,7 @@ from splat_densify.train.evaluation.solidity import DepthTerm
 from splat_densify.train.frame import Frame
 from splat_densify.train.settings.tuning import Tuning
 from splat_densify.train.terms.depth import DepthMapTerm, SolidSurfaces
+from splat_densify.train.terms.flat import FlatSurfaces
 from splat_densify.train.terms.penalties import MeanOpacity, MeanScale
 from splat_densify.train.terms.pixels import EmptyBackground, PhotoAlpha, Photometric
 from splat_densify.train.terms.term import Term
@@ -28,4 +29,6 @@ def loss_terms(
     if depth.kind is not None:
         weight = tuning.metric_depth_weight if depth.kind == "metric" else tuning.relative_depth_weight
         terms.append(DepthMapTerm(weight))
+    elif tuning.flat_weight > 0:
+        terms.append(FlatSurfaces(tuning.flat_weight, dataset, frame, device))
     return terms
