@@ -37,10 +37,9 @@ def flatness_loss(
 
     The picture is averaged into cells, about 96 along its longer side. Every three cells in a row or column,
     a 24th of that side apart, with inverse depths a, b and c, cost exp(-10 s) log(1 + 10 e) / 10. There
-    e = 4 abs(a - 2 b + c) / (a + 2 b + c), and s is the sum of the two steps in brightness. The costs are
-    summed and divided by the number of cells. Cells that are masked or nearly empty play no part.
-
-    The divisor of e has no gradient, so what stays bent is pushed away from the camera.
+    e is the excess of 4 abs(a - 2 b + c) / (a + 2 b + c) over 0.04, and s is the sum of the two steps in
+    brightness. The costs are summed and divided by the number of cells. Cells that are masked or nearly empty
+    play no part. The divisor has no gradient, so what stays bent is pushed away from the camera.
 
     Args:
         depth: The last channel of `render_mode="RGB+D"` for one camera: the sum of blend weight * depth.

@@ -14,9 +14,10 @@ from torch.nn.functional import avg_pool2d
 from splat_densify.kernels.paths import Function, Operation, trial_values
 
 LEAST_ALPHA = 0.05
-KNEE = 0.1  # the bend, as a share of the inverse depth, at which its pull has halved
+SLACK = 0.04  # the bend that is free, as a share of the inverse depth. Rough ground has that much.
+KNEE = 0.1  # the bend beyond it at which the pull has halved
 EDGE = 10.0  # A step of 1 / EDGE in the photo's brightness weakens the pull by the factor e.
-_CELLS, _REACHES = 96, 24  # along the longer side: at least so many cells, and about so many reaches
+_CELLS, _REACHES = 96, 24  # along the longer side: about so many cells, and so many reaches
 
 
 class Grid(NamedTuple):
@@ -29,7 +30,7 @@ class Grid(NamedTuple):
 
     @classmethod
     def of(cls, height: int, width: int) -> "Grid":
-        side = min(max(max(height, width) // _CELLS, 1), height, width)
+        side = min(max(round(max(height, width) / _CELLS), 1), height, width)
         return cls(side, height // side, width // side, max(round(max(height, width) / side / _REACHES), 1))
 
 
@@ -52,7 +53,7 @@ def reference(depth: Tensor, alpha: Tensor, rgb: Tensor, valid: Tensor | None, w
         )
         bends = 4 * (a - 2 * b + c).abs() / (a + 2 * b + c).detach()
         plain = (-EDGE * ((left - middle).abs() + (right - middle).abs())).exp() * (first & second & third)
-        total = total + (weight * plain * (bends / KNEE).log1p()).sum()
+        total = total + (weight * plain * ((bends - SLACK).relu() / KNEE).log1p()).sum()
     return KNEE / grey.numel() * total
 
 

@@ -21,12 +21,12 @@ OPAQUE, GREY = torch.ones(48, 96), torch.full((48, 96, 3), 0.5)
 LEFT = (torch.arange(96) < 48).expand(48, 96)
 STEP = torch.where(LEFT, 1.0, 2.0)
 # On each row, four triples have the inverse depths (1, 1, 1/2), and four (1, 1/2, 1/2).
-STEP_COST = 4 * (math.log1p(10 * 2 / 3.5) + math.log1p(10 * 2 / 2.5)) / 10 / 96
+STEP_COST = 4 * (math.log1p(10 * (2 / 3.5 - 0.04)) + math.log1p(10 * (2 / 2.5 - 0.04))) / 10 / 96
 
 
-def test_a_slanted_plane_costs_nothing():
+def test_a_slanted_and_slightly_rough_plane_costs_nothing():
     plane = 1 / (1 + torch.linspace(0, 3, 96) + torch.linspace(0, 1, 48)[:, None])
-    assert flatness_loss(0.7 * plane, 0.7 * OPAQUE, GREY) < 1e-6
+    assert flatness_loss(0.7 * plane * (1 + 0.015 * torch.rand(48, 96)), 0.7 * OPAQUE, GREY) == 0
 
 
 @pytest.mark.parametrize(("zoom", "unit"), [(1, 1), (3, 1), (1, 1000)])
@@ -76,9 +76,13 @@ def test_a_photo_counts_where_it_frames_the_surface_and_by_its_pixels(term_for):
     assert torch.allclose(photos, torch.tensor([1.25] * 4 + [2.25] * 4).expand(8, 8))
 
 
-@pytest.mark.parametrize(("photos", "share"), [(1, 1), (8, 1), (24, 1 / 9)])
-def test_the_weight_falls_where_many_photos_hold_a_place(term_for, photos, share):
-    view = View(torch.eye(4), torch.eye(3), GREY, None, None, None, index=0)
+@pytest.mark.parametrize(
+    ("photos", "contrast", "share"), [(1, 100, 1), (10, 50, 1), (30, 50, 1 / 9), (10, 25, 1 / 4)]
+)
+def test_the_weight_falls_for_many_photos_and_for_dull_ones(term_for, photos, contrast, share):
+    rgb = torch.zeros(48, 96, 3, dtype=torch.uint8)
+    rgb[24:] = 2 * contrast
+    view = View(torch.eye(4), torch.eye(3), rgb, None, None, None, index=0)
     sample, term = Sample(GREY, OPAQUE, view, 4, dict, STEP[..., None]), term_for([[0, 0, 0]] * photos)
     assert term(sample) == pytest.approx(2 * share * STEP_COST, rel=1e-5)
     assert term(sample._replace(depth=0 * sample.depth, alpha=0 * OPAQUE)) == 0

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from splat_densify.kernels.jit import kernel
 from splat_densify.render.cpu.arrays import as_array
-from splat_densify.render.flatness import EDGE, KNEE, LEAST_ALPHA, Grid
+from splat_densify.render.flatness import EDGE, KNEE, LEAST_ALPHA, SLACK, Grid
 
 
 def flatness(depth: Tensor, alpha: Tensor, rgb: Tensor, valid: Tensor | None, weights: Tensor) -> Any:
@@ -66,13 +66,14 @@ def _bend(nearness: Any, grey: Any, weights: Any, reach: int, pulls: Any) -> flo
         for y in range(down, rows - down):
             for x in range(right, columns - right):
                 a, b, c = nearness[y - down, x - right], nearness[y, x], nearness[y + down, x + right]
-                if min(a, b, c) > 0:
+                bend, mean = a - 2 * b + c, (a + 2 * b + c) / 4
+                excess = abs(bend) - SLACK * mean
+                if excess > 0 and min(a, b, c) > 0:
                     steps = abs(grey[y - down, x - right] - grey[y, x])
                     plain = math.exp(-EDGE * (steps + abs(grey[y + down, x + right] - grey[y, x])))
                     plain *= weights[y * weights.shape[0] // rows, x * weights.shape[1] // columns]
-                    bend, knee = a - 2 * b + c, KNEE / 4 * (a + 2 * b + c)
-                    total += plain * math.log(1 + abs(bend) / knee)
-                    pull = np.sign(bend) * plain / (knee + abs(bend))
+                    total += plain * math.log(1 + excess / (KNEE * mean))
+                    pull = math.copysign(1.0, bend) * plain / (KNEE * mean + excess)
                     pulls[y - down, x - right] += pull
                     pulls[y, x] -= 2 * pull
                     pulls[y + down, x + right] += pull

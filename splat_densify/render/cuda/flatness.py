@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from splat_densify.kernels.launch import all_float32, blocks, by_name, launch, own_rows
-from splat_densify.render.flatness import EDGE, KNEE, LEAST_ALPHA, Grid
+from splat_densify.render.flatness import EDGE, KNEE, LEAST_ALPHA, SLACK, Grid
 
 _BLOCK = 128
 _SIZES = ["side", "rows", "columns", "width"]
@@ -36,7 +36,8 @@ class _Term(torch.autograd.Function):
         arguments = by_name(_pool, values | {"depth": depth, "alpha": alpha, "rgb": rgb, "shown": shown})
         options = {"STRIDE": depth.stride(1), "MASKED": valid is not None, "LEAST_ALPHA": LEAST_ALPHA}
         launch(_pool, blocks(count, _BLOCK), *arguments, **options, BLOCK=_BLOCK)
-        launch(_bend, blocks(count, _BLOCK), *by_name(_bend, values), EDGE=EDGE, KNEE=KNEE, BLOCK=_BLOCK)
+        options = {"EDGE": EDGE, "SLACK": SLACK, "KNEE": KNEE}
+        launch(_bend, blocks(count, _BLOCK), *by_name(_bend, values), **options, BLOCK=_BLOCK)
         ctx.values, ctx.shape = values, depth.shape
         return values["costs"].sum()
 
@@ -84,25 +85,27 @@ def _pool(
 @triton.jit
 def _triple(
     nearness: tl.tensor, grey: tl.tensor, middle: tl.tensor, step: tl.tensor, inside: tl.tensor,
-    EDGE: tl.constexpr, KNEE: tl.constexpr,
+    EDGE: tl.constexpr, SLACK: tl.constexpr, KNEE: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
     """Its cost, and the derivative of that by the inverse depth of either end."""
     a, c = tl.load(nearness + middle - step, inside, 0.0), tl.load(nearness + middle + step, inside, 0.0)
     b, own = tl.load(nearness + middle, inside, 0.0), tl.load(grey + middle, inside, 0.0)
     steps = tl.abs(tl.load(grey + middle - step, inside, 0.0) - own)
     steps += tl.abs(tl.load(grey + middle + step, inside, 0.0) - own)
-    counted = (a > 0) & (b > 0) & (c > 0)
-    plain, bend = tl.where(counted, tl.exp(-EDGE * steps), 0.0), a - 2 * b + c
-    knee = tl.where(counted, KNEE / 4 * (a + 2 * b + c), 1.0)
-    sign = (bend > 0).to(tl.float32) - (bend < 0).to(tl.float32)
-    return plain * tl.log(1 + tl.abs(bend) / knee), sign * plain / (knee + tl.abs(bend))
+    bend, mean = a - 2 * b + c, (a + 2 * b + c) / 4
+    excess = tl.abs(bend) - SLACK * mean
+    counted = (excess > 0) & (a > 0) & (b > 0) & (c > 0)
+    plain, excess = tl.where(counted, tl.exp(-EDGE * steps), 0.0), tl.where(counted, excess, 0.0)
+    knee = tl.where(counted, KNEE * mean, 1.0)
+    return plain * tl.log(1 + excess / knee), tl.where(bend > 0, plain, -plain) / (knee + excess)
 
 
 @triton.jit(do_not_specialize=["rows", "columns", "reach", "high", "wide"])
 def _bend(
     nearness: tl.tensor, grey: tl.tensor, rows: tl.tensor, columns: tl.tensor, reach: tl.tensor,
     weights: tl.tensor, high: tl.tensor, wide: tl.tensor, share: tl.tensor,
-    pulls: tl.tensor, costs: tl.tensor, EDGE: tl.constexpr, KNEE: tl.constexpr, BLOCK: tl.constexpr,
+    pulls: tl.tensor, costs: tl.tensor,
+    EDGE: tl.constexpr, SLACK: tl.constexpr, KNEE: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     cells = own_rows(BLOCK).to(tl.int32)
     inside, pull, cost = cells < rows * columns, tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
@@ -114,7 +117,7 @@ def _bend(
         for shift in tl.static_range(-1, 2):
             fits = inside & (place + shift * reach >= reach) & (place + shift * reach < size - reach)
             middle = cells + shift * step
-            own_cost, slope = _triple(nearness, grey, middle, step, fits, EDGE, KNEE)
+            own_cost, slope = _triple(nearness, grey, middle, step, fits, EDGE, SLACK, KNEE)
             spot = middle // columns * high // rows * wide + middle % columns * wide // columns
             weight = tl.load(weights + spot, fits, 0.0)
             if shift == 0:

@@ -90,6 +90,8 @@ def tuning_for(
     """
     tuning = _for_strategy(Tuning.for_length(steps, optimizer), strategy, haste_of(steps), max_size)
     tuning = tuning.with_spaced_rounds(steps)
+    # A very short run grows few floaters, and has no steps to spare for the shape.
+    tuning = replace(tuning, flat_weight=tuning.flat_weight * min(max(steps - 200, 0) / 800, 1))
     if trained:
         tuning = tuning.for_trained_start()
     if trained or max_size < _COARSE_FROM:

@@ -12,7 +12,9 @@ from splat_densify.train.frame import Frame
 from splat_densify.train.terms.term import Sample, Term
 
 # With more photos, the weight falls by their square. With fewer it does not rise, or a street would go flat.
-_FEW_PHOTOS = 8
+_FEW_PHOTOS = 10
+# Dull photos pull less on the shape, so below this deviation of their brightness the weight falls too.
+_CONTRAST = 50
 _PROBES = 8  # pixels each way
 
 
@@ -40,10 +42,11 @@ class FlatSurfaces(Term):
         if sample.depth is None or not self.needs_depth(sample.update):
             return None
         depth, alpha, view = sample.depth, sample.alpha, sample.view
+        step = max(view.width // (3 * _PROBES), 1)
+        contrast = view.rgb[::step, ::step].float().mean(2).std(correction=0).clamp(max=_CONTRAST)
         photos = self.photos(depth, alpha, view.index).clamp(min=_FEW_PHOTOS)
-        return flatness_loss(
-            depth, alpha, view.rgb, view.valid, self._weight * _FEW_PHOTOS**2 / photos.square()
-        )
+        weights = self._weight * (_FEW_PHOTOS / _CONTRAST) ** 2 * (contrast / photos).square()
+        return flatness_loss(depth, alpha, view.rgb, view.valid, weights)
 
     @torch.no_grad()
     def photos(self, depth: Tensor, alpha: Tensor, index: int) -> Tensor:
