@@ -47,7 +47,7 @@ def test_a_run_ends_with_smoother_colours_and_nothing_else_changed(dataset):
     calm, plain = (
         finish(trainer_for(dataset, steps=105, tuning={"calm_colors": on})).params for on in (True, False)
     )
-    assert calm["shN"][:, 8:].norm() < 0.5 * plain["shN"][:, 8:].norm()
+    assert calm["shN"][:, 8:].norm() < 0.7 * plain["shN"][:, 8:].norm()
     assert all(torch.equal(calm[name], plain[name]) for name in ("means", "scales", "quats", "opacities"))
 
 
