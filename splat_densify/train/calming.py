@@ -26,7 +26,7 @@ _RIDGE, _FLOOR = 1e-3, 5.0
 _MOST_PHOTOS = 40  # With more, the ridge would sink into the rounding of the sums.
 _LEAST_WEIGHT = 0.05  # pixels' worth. The colours of a Gaussian that the cameras saw less of stay as they are
 _SIDE = 400  # pixels
-_BLOCK = 32_768
+_BLOCK = 8192
 
 
 @torch.no_grad()

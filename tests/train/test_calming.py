@@ -15,23 +15,27 @@ from tests.train.runs import finish, trainer_for
 FRAME, UPRIGHT = Frame((0, 0, 0), 1, 1), np.eye(3)
 
 
-def garish(degree):
+def garish(degree, device="cpu"):
     splats = balls([[0, 0, 0]]).with_sh_degree(degree)
     splats.shN[:] = np.random.default_rng(0).normal(0, 0.2, splats.shN.shape)
-    return from_splats(splats, FRAME, torch.device("cpu"))
+    return from_splats(splats, FRAME, torch.device(device))
+
+
+def coefficients(gaussians):
+    return torch.cat([gaussians["sh0"][0], gaussians["shN"][0]]).cpu().numpy()
 
 
 @pytest.mark.parametrize("degree", [1, 2, 3, 4])
-def test_it_is_the_ridge_regression_on_what_the_cameras_saw(degree):
-    gaussians, cameras = garish(degree), orbit(UPRIGHT, 120)  # each sees as much of the ball
+def test_it_is_the_ridge_regression_on_what_the_cameras_saw(degree, device):
+    gaussians, cameras = garish(degree, device), orbit(UPRIGHT, 120)  # each sees as much of the ball
     basis = higher_basis(np.array([-c.center / 5 for c in cameras]), degree)
     design = np.column_stack([np.full(12, SH_C0), basis])
-    seen = design @ torch.cat([gaussians["sh0"][0], gaussians["shN"][0]]).numpy()
+    seen = design @ coefficients(gaussians)
     bands = np.sqrt(np.arange((degree + 1) ** 2)).astype(int)
     ridge = np.diag(1e-3 * (5 + (bands * (bands + 1) / 2) ** 2) * (bands > 0))
     expected = np.linalg.solve(design.T @ design + ridge, design.T @ seen)
     calm_colors(gaussians, cameras, FRAME)
-    assert torch.cat([gaussians["sh0"][0], gaussians["shN"][0]]).numpy() == pytest.approx(expected, abs=2e-3)
+    assert coefficients(gaussians) == pytest.approx(expected, abs=2e-3)
 
 
 def test_two_photos_among_hundreds_keep_their_colours():

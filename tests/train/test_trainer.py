@@ -80,6 +80,7 @@ def test_each_value_of_a_flag_gives_another_model(dataset, name, values, others)
         {"schedule": "exponential", "score": "random", "sh_keep": 0.3, "tuning": {"sparsify_at": 0.2}},
         {"exposure": "on", "refine_poses": True, "tuning": {"pooled_views": 4, "pool_from": 0.0}},
         {"steps": 39, "views_per_step": 2, "aggregator": "pcgrad"},
+        {"steps": 105, "tuning": {"flat_weight": 2.5}},  # long enough to end with calming
     ],
     ids=str,
 )

@@ -1,4 +1,4 @@
-"""The depth term, the solidity figure and plain backgrounds."""
+"""The terms on depth, the solidity figure and plain backgrounds."""
 
 import math
 from dataclasses import replace
@@ -11,6 +11,7 @@ from splat_densify.data.dataset import load_dataset
 from splat_densify.data.demo import write_demo_dataset
 from splat_densify.data.splats.ply import read_ply
 from splat_densify.errors import InputError
+from splat_densify.render import flatness_loss
 from splat_densify.train.config.background import background_name, empty_pixels, parse_background
 from splat_densify.train.evaluation import evaluate
 from splat_densify.train.evaluation.solidity import DepthTerm
@@ -128,3 +129,13 @@ def test_auto_finds_a_plain_background_says_so_and_adds_no_backdrop(tiny, tmp_pa
     )[0]
     assert (started.settings.background, started.settings.tuning.backdrop) == ((255, 255, 255), 0)
     assert any("--background white" in note for note in started.notes)
+
+
+def test_a_run_from_photos_alone_ends_with_flatter_surfaces(dataset, device):
+    def bends(weight):
+        trainer = finish(trainer_for(dataset, device, steps=100, tuning={"flat_weight": weight}))
+        views = [trainer.view(index) for index in dataset.train]
+        drawn = [draw(trainer.gaussians(), view, depth=True) for view in views]
+        return sum(flatness_loss(d.image[..., 3], d.alpha, v.rgb) for d, v in zip(drawn, views, strict=True))
+
+    assert bends(100) < 0.6 * bends(0)  # a large weight, since these photos are dull
