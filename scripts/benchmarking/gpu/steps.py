@@ -39,7 +39,8 @@ class ResizedFeed(ViewFeed):
             view.rgb.permute(2, 0, 1)[None], (height, width), mode="bicubic"
         )
         stretch = torch.tensor([[width / view.rgb.shape[1]], [height / view.rgb.shape[0]], [1]])
-        return View(view.viewmat, view.K * stretch, planes[0].permute(1, 2, 0).contiguous(), None, None, None)
+        rgb = planes[0].permute(1, 2, 0).contiguous()
+        return View(view.viewmat, view.K * stretch, rgb, None, None, None, index)
 
 
 def settings_for(dataset: Dataset, device: torch.device, **flags: Any) -> Settings:
