@@ -30,7 +30,7 @@ START_BUDGET = 10_000  # for DefaultStrategy, a budget only thins the start clou
 METHOD, COMMAND = "the five-line edit", "`splat-densify train`"
 _SCRIPT = "simple_trainer.py"
 _RATES = ("means", "scales", "quats", "opacities", "sh0", "shN")
-# The command without its depth term, and without what it does to the photos.
+# The command without its terms on depth and its calming, and without what it does to the photos.
 _PLAIN = {"background": "none", "exposure": "off", "tuning": NO_SHAPING | WHOLE_PHOTOS}
 
 HostFlags = dict[str, object]

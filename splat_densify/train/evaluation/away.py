@@ -37,8 +37,8 @@ class Sight:
     def narrowed(self, view: View) -> View:
         """The view, in which only the pixels count that show what some training photo saw.
 
-        A cell beside an object's points may show the object or the floor far behind it, so it has to be seen
-        at both depths.
+        A cell with no point near it may show the nearest object or the floor far behind that, so it has to
+        be seen at both depths.
         """
         camera = _in_cells(self._cameras[view.index])
         depth, is_guess = self._depth(camera, self._usual_depth)
